@@ -1,0 +1,92 @@
+"""NumPy: the portable primitives, plus threads and in-place work where they pay."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lsq_xp import _threads
+from lsq_xp._backends.base import Backend, spans
+from lsq_xp._backends.host import HostBackend
+from lsq_xp._problem import Array
+
+T = TypeVar("T")
+
+# BLAS runs matrices up to this order on one thread, so their pieces can share the cores.
+SERIAL_ORDER = 128
+# The order of a block in the factorisation of one large matrix.
+BLOCK = 96
+
+
+class NumpyBackend(HostBackend):
+    def asarray(self, value: Any, dtype: Any) -> Array:
+        """Leaves the dtype alone: the solver converts a block at a time, which needs no copy."""
+        return value
+
+    def cast(self, array: Array, dtype: Any) -> Array:
+        return array.astype(dtype, copy=False)
+
+    def is_complex(self, dtype: Any) -> bool:
+        return bool(np.dtype(dtype).kind == "c")
+
+    def floating(self, bits: int, is_complex: bool = False) -> Any:
+        return np.dtype(super().floating(bits, is_complex))
+
+    def default_bits(self) -> int:
+        return 64
+
+    def widest_bits(self) -> int:
+        return 64
+
+    def all_zero(self, array: Array) -> bool:
+        return not array.any()
+
+    def may_hold_nan(self, array: Array) -> bool:
+        return bool(np.isnan(array.min(initial=0)))
+
+    def gram(self, a: Array) -> Array:
+        # NumPy calls the symmetric product of BLAS, which sums in short runs itself.
+        if a.shape[-2] > self.longest_product:
+            return self.inner(a, a, self.longest_product // 2)
+        return self.adjoint(a) @ a
+
+    def row_squares(self, a: Array) -> Array:
+        return np.vecdot(a, a).real[..., None]
+
+    def triangle(self, a: Array) -> Array:
+        return np.linalg.qr(a, "r")
+
+    def inverse_factor(self, gram: Array, diagonal: Array) -> Array:
+        order = gram.shape[-1]
+        if order <= BLOCK or gram.shape[:-2] != diagonal.shape[:-2]:
+            return Backend.inverse_factor(self, gram, diagonal)
+        # In place, by blocks: numpy.linalg would spend more on copies than on arithmetic. SciPy's
+        # LAPACK is no way out, as its threads and NumPy's spin against each other.
+        np.einsum("...ii->...i", gram)[...] = diagonal[..., 0]
+        blocks = spans(order, BLOCK)
+        for block in blocks:  # the upper Cholesky factor
+            start, stop = block.start, block.stop
+            rows = gram[..., block, start:]
+            rows -= self.adjoint(gram[..., :start, block]) @ gram[..., :start, start:]
+            lower = self.cholesky(self.adjoint(gram[..., block, block]))
+            inverse = self.inverse(self.adjoint(lower))
+            rest = gram[..., block, stop:]
+            solved = self.adjoint(inverse) @ rest
+            # One correction makes the product with an inverse as stable as substitution.
+            rest[...] = solved + self.adjoint(inverse) @ (rest - lower @ solved)
+            gram[..., block, block], gram[..., block, :start] = inverse, 0
+        for block in blocks[1:]:  # its inverse
+            column = gram[..., : block.start, block] @ -gram[..., block, block]
+            for rows in spans(block.start, 4 * BLOCK):
+                known = slice(rows.start, block.start)
+                gram[..., rows, block] = gram[..., rows, known] @ column[..., known, :]
+        return gram
+
+    def each(self, function: Callable[[Any], T], items: list[Any], order: int) -> Iterable[T]:
+        if order > SERIAL_ORDER or len(items) < 4:
+            return map(function, items)
+        # Each thread holds several pieces' worth of temporaries.
+        return _threads.run(lambda: function, items, most=max(2, len(items) // 24))
+
+
+NUMPY = NumpyBackend(np, "cpu")

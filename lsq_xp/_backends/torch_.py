@@ -1,0 +1,169 @@
+"""PyTorch: factorisations that do not raise, full-precision products, and autograd."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import array_api_compat.torch as xp
+import numpy as np
+import torch
+
+from lsq_xp._backends.base import Backend, IndexedBackend
+from lsq_xp._backends.host import HostBackend
+from lsq_xp._problem import Array, Options, Problem, Solution
+from lsq_xp._solver.derivative import tangents
+
+
+def backend_for(arrays: dict[str, Array]) -> Backend:
+    # As in PyTorch itself, a scalar on the CPU may meet tensors on any device.
+    placed = {name: a for name, a in arrays.items() if a.ndim or not a.is_cpu} or arrays
+    kind = CpuBackend if all(array.is_cpu for array in placed.values()) else TorchBackend
+    return kind.on_device_of(xp, placed)
+
+
+class TorchBackend(IndexedBackend):
+    piece = 2**26
+
+    def asarray(self, value: Any, dtype: Any) -> Array:
+        if isinstance(value, np.ndarray):
+            return super().asarray(value, dtype)
+        return value.to(self.device, dtype)
+
+    def cast(self, array: Array, dtype: Any) -> Array:
+        return array.to(dtype)
+
+    def describe(self, dtype: Any) -> tuple[bool, int | None]:
+        inexact = dtype.is_floating_point or dtype.is_complex
+        return dtype.is_complex, dtype.to_real().itemsize * 8 if inexact else None
+
+    def is_complex(self, dtype: Any) -> bool:
+        return bool(dtype.is_complex)
+
+    def item_bytes(self, dtype: Any) -> int:
+        return int(dtype.itemsize)
+
+    def default_bits(self) -> int:
+        return int(torch.get_default_dtype().itemsize * 8)
+
+    def widest_bits(self) -> int:
+        return 32 if self.device.type == "mps" else 64
+
+    def memory(self) -> int:
+        if self.device.type == "cuda":
+            return int(torch.cuda.get_device_properties(self.device).total_memory)
+        return super().memory()
+
+    def multiply(self, a: Array, b: Array) -> Array:
+        # TF32 and bfloat16 products are a setting of the whole process, and not ours to change.
+        # Double precision ignores it.
+        library = torch.backends.cuda if self.device.type == "cuda" else torch.backends.mkldnn
+        reduced = library.matmul.fp32_precision in ("tf32", "bf16") and self.widest_bits() == 64
+        dtype = torch.promote_types(a.dtype, b.dtype)
+        working = torch.promote_types(dtype, torch.float64) if reduced else dtype
+        return (a.to(working) @ b.to(working)).to(dtype)
+
+    def add_up(self, stack: Array) -> Array:
+        return stack.sum(-3)
+
+    def cholesky(self, a: Array) -> Array:
+        lower, info = torch.linalg.cholesky_ex(a)
+        return torch.where(info[..., None, None] == 0, lower, math.nan)
+
+    def inverse(self, a: Array) -> Array:
+        inverse, info = torch.linalg.inv_ex(a)
+        return torch.where(info[..., None, None] == 0, inverse, math.nan)
+
+    def invert_upper(self, a: Array) -> Array:
+        return torch.linalg.solve_triangular(a, self.eye(a.shape[-1], a.dtype), upper=True)
+
+    def triangle(self, a: Array) -> Array:
+        return torch.linalg.qr(a, mode="r")[1]
+
+    @contextlib.contextmanager
+    def context(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(super().context())
+            if torch.amp.is_autocast_available(self.device.type):
+                stack.enter_context(torch.autocast(self.device.type, enabled=False))
+            yield
+
+    def concrete(self, array: Array) -> bool:
+        return not array.is_meta
+
+    def certainly(self, condition: Array) -> bool:
+        return False  # finding out would wait for the device
+
+    def refine(self, body: Callable[[Any], Any], state: Any, again: Any, most: int) -> Any:
+        return body(state)
+
+    def constant(self, array: Array) -> Array:
+        return array.detach()
+
+    def differentiates(self, problem: Problem) -> bool:
+        arrays = [array for array in problem if array is not None]
+        if torch.is_grad_enabled() and any(array.requires_grad for array in arrays):
+            return True
+        return any(torch.autograd.forward_ad.unpack_dual(a).tangent is not None for a in arrays)
+
+    def differentiable(
+        self, solve: Callable[..., Solution], options: Options, problem: Problem
+    ) -> Solution:
+        return Solution(*_Solve.apply(self, solve, options._replace(factor=True), *problem))
+
+
+class CpuBackend(TorchBackend, HostBackend):
+    piece = HostBackend.piece
+    certainly = Backend.certainly
+    refine = Backend.refine
+
+    def host_view(self, array: Array) -> np.ndarray:
+        return array.numpy(force=True)  # type: ignore[no-any-return]
+
+    def from_host(self, array: np.ndarray) -> Array:
+        return torch.from_numpy(array)
+
+    def threads(self) -> int:
+        return int(torch.get_num_threads())
+
+
+class _Solve(torch.autograd.Function):
+    """The ladder, run without a tape, with the derivatives of `tangents`."""
+
+    @staticmethod
+    def forward(backend: Backend, solve: Callable[..., Solution], options: Options, *problem: Array) -> Any:
+        return tuple(solve(backend, options, Problem(*problem))[:-1])
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Array, ...]) -> None:
+        ctx.backend, _, ctx.options, *problem = inputs
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*problem, *output)
+        ctx.save_for_forward(*problem, *output)
+
+    @staticmethod
+    def jvp(ctx: Any, *changes: Array) -> tuple[Array, ...]:
+        saved = ctx.saved_tensors
+        with ctx.backend.context():
+            coef, intercept, factor = tangents(
+                ctx.backend, ctx.options, Problem(*saved[:4]), Solution(*saved[4:]), Problem(*changes[3:])
+            )
+        return coef, intercept, None, None, factor, None
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Array) -> tuple[Array, ...]:
+        saved, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
+        problem, solution = Problem(*saved[:4]), Solution(*saved[4:])
+        given = [cotangents[index] for index in (0, 1, 4)]
+        wanted = {name: torch.zeros_like(a) for (name, a), need in zip(problem._asdict().items(), needed, strict=True) if need}
+
+        def linear(changes: dict[str, Array]) -> list[Array]:
+            change = Problem(*(changes.get(name) for name in Problem._fields))
+            results = tangents(ctx.backend, ctx.options, problem, solution, change)
+            return [result for result, cotangent in zip(results, given, strict=True) if cotangent is not None]
+
+        gradients = {}
+        if any(cotangent is not None for cotangent in given):
+            with ctx.backend.context():
+                (gradients,) = torch.func.vjp(linear, wanted)[1]([c for c in given if c is not None])
+        return None, None, None, *(gradients.get(name) for name in Problem._fields)

@@ -1,0 +1,111 @@
+"""Checks on options and shapes before a solve, and the report on its statuses after."""
+
+import math
+import numbers
+import warnings
+from typing import Any
+
+import numpy as np
+
+from lsq_xp._backends.base import Backend
+from lsq_xp._problem import Array
+from lsq_xp._status import FitWarning, Status
+
+Shape = tuple[int, ...]
+
+_ADVICE = {
+    Status.RANK_DEFICIENT: (
+        "the data do not determine every coefficient, so the answer of least norm is given; "
+        "drop the dependent columns, add rows, or set alpha"
+    ),
+    Status.INVALID_DATA: (
+        "NaN or infinity in the data, or an answer that overflows, gives NaN; "
+        "nan_policy='omit' skips the rows that hold NaN"
+    ),
+    Status.NO_DATA: "no row is usable, which gives NaN; check the weights and missing values",
+    Status.NOT_CONVERGED: "the iteration stopped short of a minimum",
+}
+
+
+def one_of(name: str, value: Any, *allowed: str) -> None:
+    if not isinstance(value, str) or value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, got {value!r}")
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def read_rcond(rcond: Any) -> float | None:
+    if rcond is None:
+        return None
+    if isinstance(rcond, bool) or not isinstance(rcond, numbers.Real):
+        raise TypeError(f"rcond must be None or a real number, got {type(rcond).__name__}")
+    if not 0 <= float(rcond) < 1:
+        raise ValueError(f"rcond must be None, or at least 0 and below 1, got {rcond}")
+    return float(rcond)
+
+
+def matrix(name: str, shape: Shape) -> None:
+    if len(shape) < 2:
+        raise ValueError(
+            f"{name} must have shape (..., N, M), got {shape}. Write {name}[:, None] for one "
+            f"feature, or {name}[None, :] for one row."
+        )
+
+
+def has_many_targets(x_shape: Shape, y_shape: Shape) -> bool:
+    """Whether y is (..., N, K). Its number of axes alone decides, and then its length must agree."""
+    rows, many = x_shape[-2], len(y_shape) >= len(x_shape)
+    readable = many or len(y_shape) in (1, len(x_shape) - 1)
+    if readable and y_shape[-2 if many else -1] == rows:
+        return many
+    one = (*x_shape[:-2], rows)
+    hint = ""
+    if many and y_shape[-1] == rows:
+        spare = ", ".join(["None"] * (len(y_shape) + 1 - len(x_shape)))
+        hint = f" To fit a batch of series to one design, pass X[{spare}]."
+    raise ValueError(
+        f"y has shape {y_shape}, which does not go with X of shape {x_shape}. Expected (..., N) "
+        f"with one axis fewer than X, such as {one}, for one target, or (..., N, K) with at least "
+        f"as many, such as ({', '.join(map(str, one))}, K), for K targets.{hint}"
+    )
+
+
+def broadcast(**batches: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*batches.values())
+    except ValueError:
+        listed = ", ".join(f"{name} has {shape}" for name, shape in batches.items() if shape)
+        raise ValueError(f"the batch axes must broadcast, but {listed}") from None
+
+
+def not_negative(backend: Backend, name: str, array: Array, *, finite: bool) -> None:
+    """Refuse a negative value, or one that is not finite, if values can be seen."""
+    if array is None or not backend.concrete(array) or not math.prod(array.shape):
+        return
+    xp = backend.xp
+    wrong = (array < 0) | ~xp.isfinite(array) if finite else array < 0
+    if xp.any(wrong):
+        value = float(backend.constant(array)[wrong][0])
+        raise ValueError(f"{name} must be {'finite and ' * finite}zero or more, got {value}")
+
+
+def count_failures(backend: Backend, status: Array) -> dict[Status, int]:
+    """How many problems have each status but `OK`. Nothing is known of traced values."""
+    xp = backend.xp
+    if not backend.concrete(status) or backend.all_zero(status):
+        return {}
+    counts = {kind: int(xp.count_nonzero(status == int(kind))) for kind in _ADVICE}
+    return {kind: count for kind, count in counts.items() if count}
+
+
+def warn(failures: dict[Status, int], total: int) -> None:
+    """One warning, attributed to the caller of the public function that calls this."""
+    if failures:
+        lines = [f"{count:,} {kind.name}: {_ADVICE[kind]}." for kind, count in failures.items()]
+        count = sum(failures.values())
+        head = f"{count:,} of {total:,} fits {'is' if count == 1 else 'are'} not OK."
+        warnings.warn(" ".join([head, *lines]), FitWarning, stacklevel=3)

@@ -1,0 +1,85 @@
+"""From checked arrays of any batch shape to a `LinearFit`. This is the part that JAX compiles."""
+
+import math
+from typing import Any
+
+from lsq_xp._backends.base import Backend
+from lsq_xp._layout import Layout, with_axes
+from lsq_xp._problem import Array, Options, Problem, tree_map
+from lsq_xp._results import LinearFit, Stats
+from lsq_xp._solver import ladder
+from lsq_xp._statistics import statistics
+
+
+def fit_linear(
+    backend: Backend, options: Options, many: bool, split: bool, X: Array, y: Array,
+    weights: Array | None, alpha: Array | None, present: Array | None,
+) -> LinearFit:  # fmt: skip
+    """Solve the problems of `lstsq`.
+
+    `many` says that y has an axis of targets, and `split` that its targets differ in which rows are
+    missing. `present` is false where y is masked, and is shaped like it.
+    """
+    xp = backend.xp
+    if not many:
+        y, present = tree_map(lambda a: a[..., None], (y, present))
+    weights = None if weights is None else weights[..., None]
+    alpha = None if alpha is None else alpha[..., None, None]
+    if split and many:  # each target becomes a problem of its own
+        X, weights, alpha = tree_map(lambda a: a[..., None, :, :], (X, weights, alpha))
+        y, present = tree_map(lambda a: a.mT[..., None], (y, present))
+    if present is not None:
+        weights = present if weights is None else xp.where((present != 0) | (weights < 0), weights, 0)
+
+    problem = Problem(X, y, weights, alpha)
+    axes = max(array.ndim for array in problem if array is not None)
+    problem = tree_map(lambda array: with_axes(array, axes), problem)
+    empty = any(0 in array.shape for array in problem if array is not None)
+    fields, stats = (_solve_empty if empty else _solve)(backend, options, problem, split)
+
+    def finish(array: Array) -> Array:
+        if many and not split:
+            return array
+        return xp.moveaxis(array[..., 0], axes - 3, -1) if many else array[..., 0]
+
+    return LinearFit(
+        *tree_map(finish, fields),
+        stats=Stats(*tree_map(finish, stats)) if options.stats else None,
+        method=options.method,
+        _many_targets=many,
+    )
+
+
+def _solve(backend: Backend, options: Options, problem: Problem, split: bool) -> tuple[Any, Any]:
+    """The arrays of `LinearFit` and of `Stats`, each with a last axis of targets."""
+    layout = Layout(backend.xp, problem, separate=split)
+    folded = tree_map(layout.fold, problem)
+    solution = layout.unfold_solution(ladder.solve(backend, options, folded))
+    fields = solution.coef, *(array[..., 0, :] for array in solution[1:4])
+    if solution.sums is None:
+        return fields, None
+    return fields, tuple(statistics(backend, options, solution.sums, solution.status).values())
+
+
+def _solve_empty(backend: Backend, options: Options, problem: Problem, split: bool) -> tuple[Any, Any]:
+    """Solve with zeros along each empty axis, and cut the results back."""
+    xp, real_dtype = backend.xp, backend.floating(options.bits)
+    rows, columns = problem.X.shape[-2:]
+    arrays = [array for array in problem if array is not None]
+    batch = [slice(math.prod(min(a.shape[axis], 1) for a in arrays) and None) for axis in range(problem.X.ndim - 2)]
+    padded = tree_map(
+        lambda a: backend.full(tuple(n or 1 for n in a.shape), 0, a.dtype) if 0 in a.shape else a, problem
+    )
+    ones = (1,) * problem.X.ndim
+    if not rows:
+        padded = padded._replace(weights=backend.full(ones, 0.0, real_dtype))
+    if not columns:  # a penalty holds the column of zeros at zero
+        alpha = backend.full(ones, 1.0, real_dtype)
+        padded = padded._replace(alpha=alpha if padded.alpha is None else alpha + padded.alpha)
+    (coef, intercept, rank, status), stats = _solve(backend, options, padded, split)
+
+    def cut(array: Array) -> Array:
+        features = (slice(columns),) * (array.ndim - len(batch) - 1)
+        return array[(*batch, *features, slice(problem.y.shape[-1] and None))]
+
+    return tree_map(cut, ((coef, intercept, xp.clip(rank, max=columns), status), stats))  # type: ignore[no-any-return]

@@ -1,0 +1,69 @@
+"""Folding any broadcast batch into the four axes of a `Problem`, and unfolding its results."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lsq_xp._problem import Array, Problem
+
+PER_TARGET = frozenset({"coef", "intercept", "rank", "status", "residual", "total"})
+
+
+class Layout:
+    """Sorts batch axes by what varies along them.
+
+    Where the design varies they become P. Where only the weights or the penalty do, Q. Where only
+    y does, they become more targets of one problem, unless `separate` sends those to Q as well.
+    All arrays come with the same number of axes, the last two being a matrix.
+    """
+
+    def __init__(self, xp: Any, problem: Problem, *, separate: bool) -> None:
+        self.xp = xp
+        shapes = [tuple(array.shape[:-2]) for array in problem if array is not None]
+        self.batch = tuple(np.broadcast_shapes(*shapes))
+        self.targets = problem.y.shape[-1]
+        others = shapes[1:] if separate else shapes[2:]
+        groups: tuple[list[int], ...] = [], [], []
+        for axis in range(len(self.batch)):
+            own = any(shape[axis] != 1 for shape in others)
+            groups[0 if shapes[0][axis] != 1 else 1 if own else 2].append(axis)
+        self.designs, self.sharers, self.merged = groups
+        rows = len(self.batch)
+        self.order = (*self.designs, *self.sharers, rows, *self.merged, rows + 1)
+
+    def fold(self, array: Array) -> Array:
+        shape, lengths = list(array.shape), []
+        for group in self.designs, self.sharers:
+            if any(shape[axis] != 1 for axis in group):
+                for axis in group:
+                    shape[axis] = self.batch[axis]
+            lengths.append(math.prod(shape[axis] for axis in group))
+        if tuple(shape) != tuple(array.shape):
+            array = self.xp.broadcast_to(array, tuple(shape))
+        columns = math.prod(shape[axis] for axis in self.merged) * shape[-1]
+        return self.xp.reshape(self.xp.permute_dims(array, self.order), (*lengths, shape[-2], columns))
+
+    def unfold(self, array: Array, *, per_target: bool = True) -> Array:
+        """Restore the batch axes. A result that is not `per_target` has length 1 on merged ones."""
+        lengths = [*self.batch, array.shape[-2], self.targets if per_target else array.shape[-1]]
+        if not per_target:
+            for axis in self.merged:
+                lengths[axis] = 1
+        array = self.xp.reshape(array, tuple(lengths[axis] for axis in self.order))
+        return self.xp.permute_dims(array, tuple(self.order.index(i) for i in range(len(lengths))))
+
+    def unfold_solution(self, solution: Any) -> Any:
+        """Unfold every field of a `Solution` or of its `Sums`."""
+        fields = {}
+        for name, value in solution._asdict().items():
+            if isinstance(value, tuple):
+                fields[name] = self.unfold_solution(value)
+            elif value is not None:
+                fields[name] = self.unfold(value, per_target=name in PER_TARGET)
+        return solution._replace(**fields)
+
+
+def with_axes(array: Array, axes: int) -> Array:
+    """The array with leading axes of length one, up to `axes` in all."""
+    return array[(None,) * (axes - array.ndim) + (...,)]

@@ -1,0 +1,81 @@
+"""The one form in which problems and their solutions travel behind the public functions.
+
+Every array has four axes. The first batch axis, P, runs over designs. The second, Q, runs over
+problems that share a design but not its weights or penalty. An input has length 1 on a batch axis
+that it does not vary along.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+Array: TypeAlias = Any
+Method: TypeAlias = Literal["primal", "dual"]
+
+
+class Problem(NamedTuple):
+    X: Array  # (P, 1, N, M)
+    y: Array  # (P, Q, N, K)
+    weights: Array | None = None  # (P, Q, N, 1)
+    alpha: Array | None = None  # (P, Q, 1, 1)
+
+    @property
+    def tall(self) -> bool:
+        """Whether the columns, and not the rows, are what is scaled and tested for rank."""
+        return bool(self.X.shape[-2] >= self.X.shape[-1])
+
+
+class Options(NamedTuple):
+    """All that is known without looking at values. It is hashable."""
+
+    dtype: Any  # of the results
+    bits: int  # of its real part
+    method: Method
+    intercept: bool = False
+    omit: bool = False  # rows that hold NaN are absent
+    rcond: float | None = None
+    stats: bool = False
+    factor: bool = False  # fill `Solution.factor`
+    sums: bool = False  # fill `Solution.sums` instead, piece by piece
+    orthogonal: bool = False  # start at the QR rung
+
+
+class Sums(NamedTuple):
+    """What the statistics need from the data. Norms are not squared, so that they stay in range."""
+
+    count: Array  # (P, Q, 1, 1) usable rows
+    used: Array  # (P, Q, 1, 1) degrees of freedom that the fit took, the intercept's included
+    residual: Array  # (P, Q, 1, K)
+    total: Array  # (P, Q, 1, K) norm of y, about its mean if the model can fit a constant
+    # At unit noise the covariance is `scale * cov * scale.T`.
+    scale: Array  # (P, Q, M, 1)
+    cov: Array  # (P, Q, M, M)
+    intercept_scale: Array  # (P, Q, 1, 1)
+    known: Array  # (P, Q, M + 1, 1) which coefficients the data determine, the intercept last
+
+
+class Solution(NamedTuple):
+    coef: Array  # (P, Q, M, K)
+    intercept: Array  # (P, Q, 1, K)
+    rank: Array  # (P, Q, 1, K)
+    status: Array  # (P, Q, 1, K)
+    # F, with F @ F.mH the pseudo-inverse of the smaller Gram matrix, penalty included. For a wide
+    # problem with an intercept its columns are orthogonal to the roots of the weights.
+    factor: Array | None = None  # (P, Q, n, n)
+    known: Array | None = None  # as in `Sums`, for a tall problem
+    sums: Sums | None = None
+
+
+def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """Apply `function` to the arrays of nested tuples of one structure. `None` stays."""
+    if tree is None:
+        return None
+    if not isinstance(tree, tuple):
+        return function(tree, *others)
+    items = (tree_map(function, *group) for group in zip(tree, *others, strict=True))
+    return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
+
+
+def batch_shape(arrays: tuple[Any, ...]) -> tuple[int, int]:
+    """The lengths P and Q that these arrays broadcast to."""
+    shapes = [array.shape for array in arrays if array is not None]
+    return max(shape[0] for shape in shapes), max(shape[1] for shape in shapes)

@@ -1,0 +1,253 @@
+"""A problem with its absent rows zeroed, its means removed and its weights applied.
+
+That matrix is called A here, and its targets b. It is never held whole: it is made a block at a
+time along its longer axis. No other module of the portable solver knows about missing values.
+"""
+
+import operator
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from lsq_xp._backends.base import Backend, spans
+from lsq_xp._problem import Array, Options, Problem, batch_shape, tree_map
+from lsq_xp._solver.arrays import join, nonzero, norm, pairwise, root, square, sum_squares
+
+ALL = slice(None)
+
+
+class Moments(NamedTuple):
+    """Sums over the rows of a tall problem, at a residual `r = b - A @ coef`."""
+
+    gram: Array | None  # A.mH @ A
+    gradient: Array  # A.mH @ r
+    misfit: Array  # |r|**2
+    level: Array | None  # roots.T @ r, with an intercept
+    magnitude: Array | None  # sum(|r|), on the first pass
+
+
+class Design:
+    """The problem as the rungs see it, in a working precision of `bits` bits."""
+
+    def __init__(self, backend: Backend, options: Options, problem: Problem, bits: int) -> None:
+        self.backend, self.options, self.problem, self.bits = backend, options, problem, bits
+        self.xp = backend.xp
+        self.dtype = backend.floating(bits, backend.is_complex(options.dtype))
+        self.real_dtype = backend.floating(bits)
+        self.rows, self.columns = problem.X.shape[-2:]
+        self.tall = problem.tall
+        self.order, self.length = sorted((self.rows, self.columns))
+        self.batch = batch_shape(problem)
+        self.alpha = None
+        if problem.alpha is not None:
+            alpha = backend.cast(problem.alpha, self.real_dtype)
+            self.alpha = self.xp.where(alpha < 0, self.xp.nan, alpha)
+
+    def spans(self, least: int = 1, *, targets: bool = True) -> list[slice]:
+        """Slices of the longer axis that make blocks of a bounded size, or of length `least`."""
+        designs, sharers = self.batch
+        copies = sharers if self.problem.weights is not None or self.options.omit else 1
+        breadth = self.order * copies + (sharers * self.problem.y.shape[-1] if targets and self.tall else 0)
+        return spans(self.length, max(self.backend.piece // (designs * breadth), 2 * least))
+
+    def _raw(self, span: slice) -> Array:
+        return self.problem.X[..., span, :] if self.tall else self.problem.X[..., span]
+
+    # Rows
+
+    @cached_property
+    def usable(self) -> Array | None:
+        """Which rows are present, (N, 1), or `None` if all are known to be."""
+        xp, weights = self.xp, self.problem.weights
+        usable = None if weights is None else weights != 0
+        if self.options.omit:
+            parts = [xp.any(xp.isnan(self._raw(s)), axis=-1, keepdims=True) for s in self.spans()]
+            missing = xp.concat(parts, axis=-2) if self.tall else pairwise(operator.or_, parts)
+            missing = missing | xp.any(xp.isnan(self.problem.y), axis=-1, keepdims=True)
+            # A negative weight stays, so that it is noticed.
+            usable = ~missing if weights is None else (~missing & (weights > 0)) | (weights < 0)
+        return None if usable is None or self.backend.certainly(usable) else usable
+
+    @cached_property
+    def weights(self) -> Array | None:
+        """Zero in absent rows, or `None` if all are one."""
+        backend, weights = self.backend, self.problem.weights
+        if weights is None:
+            return None if self.usable is None else backend.cast(self.usable, self.real_dtype)
+        weights = backend.cast(weights, self.real_dtype)
+        return weights if self.usable is None else self.xp.where(self.usable, weights, 0.0)
+
+    @cached_property
+    def roots(self) -> Array:
+        """The square roots of the weights: the intercept's column."""
+        if self.weights is None:
+            one = self.backend.full((1, 1, 1, 1), 1.0, self.real_dtype)
+            return self.xp.broadcast_to(one, (1, 1, self.rows, 1))
+        return root(self.backend, self.weights)
+
+    @cached_property
+    def count(self) -> Array:
+        """The number of usable rows."""
+        if self.usable is None:
+            return self.backend.full((1, 1, 1, 1), self.rows, self.xp.int32)
+        present = self.backend.cast(self.usable, self.xp.int32)
+        return self.xp.sum(present, axis=-2, keepdims=True, dtype=self.xp.int32)
+
+    @cached_property
+    def weight_root(self) -> Array:
+        """The root of the total weight."""
+        if self.weights is None:
+            return self.backend.full((1, 1, 1, 1), self.rows**0.5, self.real_dtype)
+        return norm(self.backend, self.roots)
+
+    def present(self, values: Array, rows: slice = ALL, dtype: Any = None) -> Array:
+        """Some rows of X or y, by default in the working precision, with zeros if absent."""
+        values = self.backend.cast(values, self.dtype if dtype is None else dtype)
+        if self.usable is None:
+            return values
+        return self.xp.where(self.usable[..., rows, :], values, 0.0)
+
+    # Centring
+
+    def _average(self, roots: Array) -> tuple[Array, Array]:
+        """The means of X and y, weighted by the squares of `roots`."""
+        backend, y = self.backend, self.problem.y
+        share = square(backend, roots / nonzero(backend, norm(backend, roots)))
+        share = backend.cast(share, self.dtype)
+        if not self.tall:
+            parts = [backend.inner(share, self.present(self._raw(s))) for s in self.spans()]
+            return join(backend, parts, -1), backend.inner(share, self.present(y))
+        sums = (
+            tuple(backend.inner(share[..., s, :], self.present(a[..., s, :], s)) for a in self.problem[:2])
+            for s in self.spans()
+        )
+        x_mean, y_mean = pairwise(partial(tree_map, operator.add), sums)
+        return x_mean, y_mean
+
+    @cached_property
+    def means(self) -> tuple[Array, Array]:
+        """The weighted means of X and y, as rows."""
+        return self._average(self.roots)
+
+    @cached_property
+    def shifts(self) -> tuple[Array, Array] | tuple[None, None]:
+        """What is subtracted from each row of X and y. The intercept absorbs any such shift."""
+        if not self.options.intercept:
+            return None, None
+        if self.tall or self.options.method == "primal":
+            return self.means
+        # The dual form is accurate row by row, so a huge row must not leak into the small ones.
+        xp = self.xp
+        peaks = (xp.max(xp.abs(self.present(self._raw(s))), axis=-1, keepdims=True) for s in self.spans())
+        peak = pairwise(xp.maximum, peaks)
+        if self.alpha is not None:
+            peak = xp.maximum(peak, xp.sqrt(self.alpha) / nonzero(self.backend, self.roots))
+        counted = (peak > 0) & (self.roots > 0)
+        least = xp.min(xp.where(counted, peak, xp.inf), axis=-2, keepdims=True)
+        trust = xp.where(counted, least / peak, xp.where(self.roots > 0, xp.ones_like(peak), 0.0))
+        return self._average(self.backend.constant(trust))
+
+    @cached_property
+    def shift_norms(self) -> Array | None:
+        """The norm that centring took from each column (tall) or row (wide), as a column."""
+        shift = self.shifts[0]
+        if shift is None:
+            return None
+        if self.tall:
+            return self.weight_root * self.xp.abs(shift.mT)
+        return self.roots * norm(self.backend, shift, -1)
+
+    def intercept(self, coef: Array) -> Array:
+        """The intercept that goes with `coef`, up to the rounding of the means."""
+        x_mean, y_mean = self.means
+        return y_mean - self.backend.inner(self.xp.conj(x_mean.mT), coef)
+
+    # Blocks
+
+    def _standardised(self, values: Array, rows: slice, shift: Array | None) -> Array:
+        values = self.present(values, rows)
+        if shift is not None:
+            values = values - shift
+        return values if self.weights is None else values * self.roots[..., rows, :]
+
+    def block(self, span: slice = ALL) -> Array:
+        """Some rows of a tall A, or some columns of a wide one."""
+        shift = self.shifts[0]
+        if self.tall:
+            return self._standardised(self._raw(span), span, shift)
+        return self._standardised(self._raw(span), ALL, None if shift is None else shift[..., span])
+
+    def targets(self, rows: slice = ALL) -> Array:
+        """Some rows of b."""
+        return self._standardised(self.problem.y[..., rows, :], rows, self.shifts[1])
+
+    # Passes over the data
+
+    def gram_spans(self) -> list[slice]:
+        """Long blocks, as a symmetric product is slow on short ones."""
+        plain = self.weights is None and not self.options.intercept
+        if plain and self.problem.X.dtype == self.dtype:
+            return self.spans(self.backend.longest_product // 2)
+        return self.spans(min(self.order, self.length // 24))
+
+    def moments(self, coef: Array | None = None, *, gram: bool = False) -> Moments:
+        """One pass over a tall problem. The first is the one without `coef`."""
+        backend, xp = self.backend, self.xp
+
+        def of_block(span: slice) -> Moments:
+            a, residual = self.block(span), self.targets(span)
+            product = backend.gram(a) if gram else None
+            level = magnitude = None
+            if coef is None:
+                magnitude = xp.sum(xp.abs(residual), axis=-2, keepdims=True)
+            else:
+                residual = residual - backend.matmul(a, coef)
+            if self.options.intercept:
+                level = backend.inner(backend.cast(self.roots[..., span, :], self.dtype), residual)
+            misfit = sum_squares(backend, residual)
+            return Moments(product, backend.inner(a, residual), misfit, level, magnitude)
+
+        blocks = self.gram_spans() if gram else self.spans()
+        return pairwise(partial(tree_map, operator.add), map(of_block, blocks))
+
+    def row_gram(self) -> Array:
+        """`A @ A.mH` of a wide problem."""
+        backend = self.backend
+        grams = (backend.gram(backend.adjoint(self.block(s))) for s in self.gram_spans())
+        return pairwise(operator.add, grams)
+
+    def advance(self, coef: Array | None, dual: Array, *, predict: bool) -> tuple[Array, Array]:
+        """One pass over a wide problem: add `A.mH @ dual` to `coef`, and multiply that by A."""
+        backend = self.backend
+        parts, products = [], []
+        for span in self.spans():
+            a = self.block(span)
+            part = backend.inner(a, dual)
+            parts.append(part if coef is None else coef[..., span, :] + part)
+            if predict:
+                products.append(backend.inner(backend.adjoint(a), parts[-1]))
+        return join(backend, parts, -2), pairwise(operator.add, products) if predict else None
+
+    def residual_norm(self, coef: Array | None, *, centre: bool) -> Array:
+        """The norm of `b - A @ coef`, or of b. `centre` takes it about its weighted mean."""
+        backend = self.backend
+        unit = backend.cast(self.roots / nonzero(backend, self.weight_root), self.dtype)
+        # Without an intercept b has not been centred, and its mean may dwarf the rest.
+        offset = self.means[1] if centre and not self.options.intercept else self.shifts[1]
+
+        def of_rows(rows: slice) -> tuple[Array, Array]:
+            residual = self._standardised(self.problem.y[..., rows, :], rows, offset)
+            if coef is not None and self.tall:
+                residual = residual - backend.matmul(self.block(rows), coef)
+            elif coef is not None:
+                parts = (backend.matmul(self.block(s), coef[..., s, :]) for s in self.spans())
+                residual = residual - pairwise(operator.add, parts)
+            return norm(backend, residual), backend.inner(unit[..., rows, :], residual)
+
+        norms, levels = zip(*map(of_rows, self.spans() if self.tall else [ALL]), strict=True)
+        size = norm(backend, join(backend, list(norms), -2))
+        return self.less_level(size, pairwise(operator.add, levels)) if centre else size
+
+    def less_level(self, size: Array, level: Array) -> Array:
+        """A norm, less the part `level` along the intercept's column that rounding left there."""
+        rest = 1 - square(self.backend, level / nonzero(self.backend, size))
+        return size * root(self.backend, self.xp.where(rest < 0, 0.0, rest))
