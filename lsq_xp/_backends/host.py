@@ -39,8 +39,15 @@ class HostBackend(IndexedBackend):
         design = Design(self, options, problem, options.bits)
         return solution._replace(factor=constrain(design, solution.factor))
 
+    def batch_piece(self, problem: Problem, options: Options) -> int:
+        # The sweep kernel copies nothing, and needs many rows to keep its threads busy.
+        return self.piece * (256 if self._sweeps(options, problem) else 1)
+
+    def _sweeps(self, options: Options, problem: Problem) -> bool:
+        return not self.is_complex(options.dtype) and choice.sweep_kernel_pays(options, problem)
+
     def swept(self, options: Options, problem: Problem) -> Any:
-        if self.is_complex(options.dtype) or not choice.sweep_kernel_pays(options, problem):
+        if not self._sweeps(options, problem):
             return None
         from lsq_xp._fused.sweep_design import SweepDesign
 

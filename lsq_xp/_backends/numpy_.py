@@ -15,7 +15,7 @@ T = TypeVar("T")
 # BLAS runs matrices up to this order on one thread, so their pieces can share the cores.
 SERIAL_ORDER = 128
 # The order of a block in the factorisation of one large matrix.
-BLOCK = 96
+BLOCK = 48
 
 
 class NumpyBackend(HostBackend):
@@ -77,7 +77,7 @@ class NumpyBackend(HostBackend):
             gram[..., block, block], gram[..., block, :start] = inverse, 0
         for block in blocks[1:]:  # its inverse
             column = gram[..., : block.start, block] @ -gram[..., block, block]
-            for rows in spans(block.start, 4 * BLOCK):
+            for rows in spans(block.start, 8 * BLOCK):
                 known = slice(rows.start, block.start)
                 gram[..., rows, block] = gram[..., rows, known] @ column[..., known, :]
         return gram

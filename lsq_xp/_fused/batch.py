@@ -5,7 +5,7 @@ is marked doubtful and goes back to the portable ladder.
 """
 
 from lsq_xp._fused import lanes
-from lsq_xp._fused.algebra import add_gram, dot, fill, invert_cholesky, matvec
+from lsq_xp._fused.algebra import LINE, add_gram, dot, fill, invert_cholesky, matvec
 from lsq_xp._fused.job import Job, kernel, routine
 from lsq_xp._fused.lanes import WIDTH, Lanes, Mask, Pointer, any_lane, splat, where
 from lsq_xp._fused.panel import load, standardise, store, weigh
@@ -46,7 +46,7 @@ def _read(job: Job, work: Pointer, first: int, last: int) -> tuple[Lanes, Lanes,
         reciprocal = splat(1.0) / total
         for i in range(rows):
             share[i] = panel[i * pitch + width] * reciprocal
-        matvec(mean, width, panel, 1, pitch, share, 1, rows)
+        matvec(job, mean, width, panel, 1, pitch, share, 1, rows)
     if weights.address | job.centre:
         standardise(job, panel, rows, mean)
     return alpha, count, total
@@ -54,7 +54,7 @@ def _read(job: Job, work: Pointer, first: int, last: int) -> tuple[Lanes, Lanes,
 
 @routine
 def _factor(
-    job: Job, work: Pointer, alpha: Lanes, total: Lanes, ahead: int, ahead_bytes: int
+    job: Job, work: Pointer, alpha: Lanes, total: Lanes
 ) -> tuple[Lanes, Mask, Mask]:
     """Factor the smaller Gram matrix. Return its condition, who can trust it, and who is invalid."""
     rows, columns, pitch, gram_pitch = job.rows, job.columns, job.pitch, job.gram_pitch
@@ -65,7 +65,7 @@ def _factor(
     order, length, across, along = (columns, rows, 1, pitch) if tall else (rows, columns, pitch, 1)
 
     fill(gram, order * gram_pitch, 0.0)
-    add_gram(gram, gram_pitch, order, panel, across, along, length, ahead, ahead_bytes)
+    add_gram(job, gram, order, panel, across, along, length)
     trace = offset = splat(0.0)
     for j in range(order):
         trace += gram[j * gram_pitch + j]
@@ -74,7 +74,7 @@ def _factor(
 
     if job.centre and not tall:
         offset = dot(mean, 1, mean, 1, columns)
-        matvec(change, rows, panel, pitch, 1, mean, 1, columns)
+        matvec(job, change, rows, panel, pitch, 1, mean, 1, columns)
         # Centring leaves the roots of the weights as a null vector. Give it an average eigenvalue.
         lift = trace / (total * float(rows))
         for i in range(rows):
@@ -95,7 +95,7 @@ def _factor(
         diagonal[j] = entry
         safe &= in_range(entry, job)
 
-    invert_cholesky(inverse, work + job.lower, gram, diagonal, order, gram_pitch, change)
+    invert_cholesky(job, inverse, work + job.lower, gram, diagonal, order, gram_pitch, change)
     condition = raw_condition = splat(0.0)
     for j in range(order):
         column = inverse + (j * gram_pitch + j)
@@ -123,6 +123,7 @@ def _solve(
 
     zero = size = misfit = level = magnitude = splat(0.0)
     for i in range(rows):
+        lanes.prefetch(job.ahead_y + i * LINE)
         residual[i] = target[i * pitch]
         magnitude += abs(residual[i])
     safe &= in_range(magnitude * magnitude, job) | (magnitude == 0.0)
@@ -132,7 +133,7 @@ def _solve(
     active = safe
     for turn in range(MAX_SOLVES):
         if turn:
-            matvec(residual, rows, panel, pitch, 1, solution, 1, columns)
+            matvec(job, residual, rows, panel, pitch, 1, solution, 1, columns)
             misfit = zero
             for i in range(rows):
                 entry = target[i * pitch] - residual[i]
@@ -142,11 +143,11 @@ def _solve(
             entry = dot(panel + (columns + job.targets), pitch, residual, 1, rows)
             level = where(active, entry, level)
         if tall:
-            matvec(gradient, columns, panel, 1, pitch, residual, 1, rows)
+            matvec(job, gradient, columns, panel, 1, pitch, residual, 1, rows)
         for j in range(order):
             gradient[j] -= alpha * unknown[j]
-        matvec(half, order, inverse, gram_pitch, 1, gradient, 1, order)
-        matvec(change, order, inverse, 1, gram_pitch, half, 1, order)
+        matvec(job, half, order, inverse, gram_pitch, 1, gradient, 1, order)
+        matvec(job, change, order, inverse, 1, gram_pitch, half, 1, order)
         step = scaled_size = zero
         for j in range(order):
             entry = where(active, change[j], zero)
@@ -157,7 +158,7 @@ def _solve(
         if tall:
             size = scaled_size
         else:
-            matvec(product, columns, panel, 1, pitch, change, 1, rows)
+            matvec(job, product, columns, panel, 1, pitch, change, 1, rows)
             for j in range(columns):
                 solution[j] += product[j]
             size, misfit = size if turn else step, zero
@@ -174,14 +175,14 @@ def solve_batch(job: Job, scratch: int, start: int, stop: int) -> None:
     work = lanes.pointer(scratch)
     rows, columns, X = job.rows, job.columns, job.X
     panel, mean, solution = work + job.panel, work + job.mean, work + job.solution
-    dense = X.problem == rows * columns * X.item
     zero, failed = splat(0.0), splat(NAN)
     first = start
     while first < stop:
         last = WIDTH - 1 if stop - first > WIDTH else stop - first - 1
         alpha, count, total = _read(job, work, first, last)
-        ahead = X.address + (first + WIDTH) * X.problem
-        condition, safe, invalid = _factor(job, work, alpha, total, ahead, dense * WIDTH * X.problem)
+        job.ahead = X.address + (first + WIDTH) * X.problem
+        job.ahead_y = job.y.address + (first + WIDTH) * job.y.problem
+        condition, safe, invalid = _factor(job, work, alpha, total)
         rank = splat(columns)
         if rows < columns:
             rank = where(alpha == 0.0, count - float(job.centre), rank)

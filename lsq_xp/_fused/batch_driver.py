@@ -14,7 +14,7 @@ from lsq_xp._solver.limits import CONSTANT_MISFIT, epsilon, gram_limits, rank_cu
 # Elements in a task: enough to hide the Python around it, few enough to keep the threads level.
 TASK = 2**19
 # Scratch memory may always take this much, and beyond it an eighth of the input.
-SCRATCH_BYTES = 2**25
+SCRATCH_BYTES = 2**27
 
 
 def solve(options: Options, problem: Problem, threads: int) -> Solution:

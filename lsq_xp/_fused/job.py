@@ -22,7 +22,7 @@ Operand: TypeAlias = Any  # one record of OPERAND
 OPERAND = np.dtype([(name, np.intp) for name in ("address", "problem", "row", "column", "item")])
 
 OPERANDS = ("X", "y", "weights", "alpha", "coef", "intercept", "rank", "status", "norms", "totals", "square")
-SIZES = ("rows", "columns", "targets", "pitch", "gram_pitch")
+SIZES = ("rows", "columns", "targets", "pitch", "gram_pitch", "ahead", "ahead_y")
 FLAGS = ("centre", "omit", "with_sums", "with_gram", "with_means", "with_coef")
 # Work areas, as offsets in vectors from the start of a thread's scratch memory.
 AREAS = (

@@ -12,7 +12,7 @@ def store_norms(job: Job, work: Pointer, first: int, last: int, k: int, total: L
     rows, columns, pitch = job.rows, job.columns, job.pitch
     panel, fitted = work + job.panel, work + job.residual
     target, roots = panel + (columns + k), panel + (columns + job.targets)
-    matvec(fitted, rows, panel, pitch, 1, work + job.solution, 1, columns)
+    matvec(job, fitted, rows, panel, pitch, 1, work + job.solution, 1, columns)
     mean = dot(roots, pitch, target, pitch, rows) / total
     misfit = level = spread = splat(0.0)
     for i in range(rows):
@@ -43,12 +43,12 @@ def store_covariance(job: Job, work: Pointer, first: int, last: int) -> tuple[La
             gram[j * pitch + i] = gram[i * pitch + j]
     reach = used = splat(0.0)
     for j in range(order):
-        matvec(column, order, inverse, 1, pitch, inverse + j, pitch, order)
+        matvec(job, column, order, inverse, 1, pitch, inverse + j, pitch, order)
         if penalised:
-            matvec(shrunk, order, gram, pitch, 1, column, 1, order)
+            matvec(job, shrunk, order, gram, pitch, 1, column, 1, order)
             used += shrunk[j]
-            matvec(half, order, inverse, pitch, 1, shrunk, 1, order)
-            matvec(column, order, inverse, 1, pitch, half, 1, order)
+            matvec(job, half, order, inverse, pitch, 1, shrunk, 1, order)
+            matvec(job, column, order, inverse, 1, pitch, half, 1, order)
         for i in range(order):
             store(job.square, first, last, i, j, column[i])
             reach += column[i] * mean[i] * mean[j]

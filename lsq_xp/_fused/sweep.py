@@ -1,7 +1,7 @@
 """One pass over a very tall narrow problem, with a stretch of its rows in each lane."""
 
 from lsq_xp._fused import lanes
-from lsq_xp._fused.algebra import add_gram, fill, matvec
+from lsq_xp._fused.algebra import LINE, add_gram, fill, matvec
 from lsq_xp._fused.job import Job, kernel
 from lsq_xp._fused.lanes import WIDTH, splat, where
 from lsq_xp._fused.panel import load, standardise, weigh
@@ -21,7 +21,7 @@ def sweep(job: Job, scratch: int, start: int, stop: int) -> None:
     panel, products, fitted = work + job.panel, work + job.change, work + job.residual
     sums, magnitudes = work + job.gradient, work + job.raw
     X, y, weights = job.X, job.y, job.weights
-    fill(work + job.gram, columns * job.gram_pitch, 0.0)
+    fill(work + job.gram, job.with_gram * columns * job.gram_pitch, 0.0)
     fill(sums, (targets + 1) * pitch, 0.0)
     fill(magnitudes, targets + 1, 0.0)
 
@@ -42,22 +42,25 @@ def sweep(job: Job, scratch: int, start: int, stop: int) -> None:
                 panel[i * pitch + width] = splat(1.0)
         if weights.address | job.centre:
             standardise(job, panel, rows, work + job.mean)
-        start += rows * (last + 1)
 
-        ahead, ahead_bytes = X.address + start * X.row, WIDTH * rows * X.row
+        job.ahead = X.address + (start + WIDTH * rows) * X.row
+        job.ahead_y = y.address + (start + WIDTH * rows) * y.row
         if job.with_gram:
-            add_gram(work + job.gram, job.gram_pitch, columns, panel, 1, pitch, rows, ahead, ahead_bytes)
+            add_gram(job, work + job.gram, columns, panel, 1, pitch, rows)
         for k in range(targets + job.with_means):
             target = panel + (columns + k)
             if job.with_coef:
-                matvec(fitted, rows, panel, pitch, 1, work + (job.solution + k * pitch), 1, columns)
+                matvec(job, fitted, rows, panel, pitch, 1, work + (job.solution + k * pitch), 1, columns)
                 for i in range(rows):
+                    lanes.prefetch(job.ahead_y + i * LINE)
                     target[i * pitch] -= fitted[i]
             elif k < targets:
                 magnitude = splat(0.0)
                 for i in range(rows):
+                    lanes.prefetch(job.ahead_y + i * LINE)
                     magnitude += abs(target[i * pitch])
                 magnitudes[k] += magnitude
-            matvec(products, width + 1, panel, 1, pitch, target, pitch, rows)
+            matvec(job, products, width + 1, panel, 1, pitch, target, pitch, rows)
             for j in range(width + 1):
                 sums[k * pitch + j] += products[j]
+        start += rows * (last + 1)

@@ -209,11 +209,11 @@ class Design:
         blocks = self.gram_spans() if gram else self.spans()
         return pairwise(partial(tree_map, operator.add), map(of_block, blocks))
 
-    def row_gram(self) -> Array:
-        """`A @ A.mH` of a wide problem."""
+    def gram(self) -> Array:
+        """The smaller Gram matrix: `A.mH @ A` if tall, `A @ A.mH` if wide."""
         backend = self.backend
-        grams = (backend.gram(backend.adjoint(self.block(s))) for s in self.gram_spans())
-        return pairwise(operator.add, grams)
+        blocks = map(self.block, self.gram_spans())
+        return pairwise(operator.iadd, (backend.gram(a if self.tall else backend.adjoint(a)) for a in blocks))
 
     def advance(self, coef: Array | None, dual: Array, *, predict: bool) -> tuple[Array, Array]:
         """One pass over a wide problem: add `A.mH @ dual` to `coef`, and multiply that by A."""

@@ -1,6 +1,7 @@
 """The first rung: solve through the Gram matrix, then refine on the residual of the data itself.
 
-Refinement is never skipped. The size of its step is the evidence that the answer meets the contract.
+The size of the refinement's step is the evidence that the answer meets the contract, so it is skipped
+only when the working precision is higher than the data's.
 """
 
 from collections.abc import Callable
@@ -47,6 +48,12 @@ def _refine(design: Design, step: Callable[[State], State], state: State) -> Sta
     return design.backend.refine(step, state, again, MAX_SOLVES - 1)
 
 
+def _spare_digits(design: Design, inverse: Inverse, limits: Limits) -> bool:
+    """Whether the first solve is enough, as it is for float32 data worked in float64."""
+    first = converged(1.0, 1.0, 0.0, inverse.condition, design.order, limits)
+    return design.bits > design.options.bits and design.backend.certainly(first | ~inverse.safe)
+
+
 def _sum(design: Design, a: Array) -> Array:
     return design.xp.sum(a, axis=-2, keepdims=True)
 
@@ -70,13 +77,15 @@ def _solve_tall(design: Design, limits: Limits, direct: bool) -> tuple[Inverse, 
         done = converged(moved, size, misfit, inverse.condition, design.order, limits)
         return State(coef, state.active & ~done, level)
 
-    state = _refine(design, step, State(inverse.apply(first.gradient), safe, first.level))
-    return inverse, state, safe, first.magnitude
+    start = State(inverse.apply(first.gradient), safe, first.level)
+    if _spare_digits(design, inverse, limits):
+        return inverse, start._replace(active=xp.zeros_like(safe)), safe, first.magnitude
+    return inverse, _refine(design, step, start), safe, first.magnitude
 
 
 def _solve_wide(design: Design, limits: Limits, direct: bool) -> tuple[Inverse, State, Array, Array]:
     backend, xp = design.backend, design.xp
-    inverse = invert(design, design.row_gram(), limits) if direct else invert_by_larger(design, limits)
+    inverse = invert(design, design.gram(), limits) if direct else invert_by_larger(design, limits)
     b = design.targets()
     magnitude = _sum(design, xp.abs(b))
 
@@ -98,6 +107,9 @@ def _solve_wide(design: Design, limits: Limits, direct: bool) -> tuple[Inverse, 
         done = converged(moved, size, 0.0, inverse.condition, design.order, limits)
         return State(coef, state.active & ~done, None, dual, change, moved)
 
+    if _spare_digits(design, inverse, limits):
+        coef = design.advance(None, change, predict=False)[0]
+        return inverse, State(coef, xp.zeros_like(safe)), safe, magnitude
     state = _refine(design, step, State(None, safe, change=change))
     negligible = state.step <= size * (NEGLIGIBLE * epsilon(design.options.bits)) ** 2
     if not backend.certainly(negligible | ~safe):
