@@ -8,7 +8,6 @@ from lsq_xp._layout import Layout, with_axes
 from lsq_xp._problem import Array, Options, Problem, tree_map
 from lsq_xp._results import LinearFit, Stats
 from lsq_xp._solver import ladder
-from lsq_xp._statistics import statistics
 
 
 def fit_linear(
@@ -29,7 +28,9 @@ def fit_linear(
         X, weights, alpha = tree_map(lambda a: a[..., None, :, :], (X, weights, alpha))
         y, present = tree_map(lambda a: a.mT[..., None], (y, present))
     if present is not None:
-        weights = present if weights is None else xp.where((present != 0) | (weights < 0), weights, 0)
+        weights = (
+            present if weights is None else xp.where((present != 0) | (weights < 0), weights, 0)
+        )
 
     problem = Problem(X, y, weights, alpha)
     axes = max(array.ndim for array in problem if array is not None)
@@ -54,21 +55,33 @@ def _solve(backend: Backend, options: Options, problem: Problem, split: bool) ->
     """The arrays of `LinearFit` and of `Stats`, each with a last axis of targets."""
     layout = Layout(backend.xp, problem, separate=split)
     folded = tree_map(layout.fold, problem)
-    solution = layout.unfold_solution(ladder.solve(backend, options, folded))
-    fields = solution.coef, *(array[..., 0, :] for array in solution[1:4])
-    if solution.sums is None:
+    solution = ladder.solve(backend, options, folded)
+    (coef, *scalars), stats = tree_map(layout.unfold, (solution[:4], solution.stats))
+    fields = coef, *(array[..., 0, :] for array in scalars)
+    if stats is None:
         return fields, None
-    return fields, tuple(statistics(backend, options, solution.sums, solution.status).values())
+    *scalars, cov, stderr, intercept_stderr = stats
+    cov = backend.xp.reshape(cov, (*coef.shape[:-1], *coef.shape[-2:]))
+    *scalars, intercept_stderr = tree_map(
+        lambda array: array[..., 0, :], (*scalars, intercept_stderr)
+    )
+    return fields, (*scalars, cov, stderr, intercept_stderr)
 
 
-def _solve_empty(backend: Backend, options: Options, problem: Problem, split: bool) -> tuple[Any, Any]:
+def _solve_empty(
+    backend: Backend, options: Options, problem: Problem, split: bool
+) -> tuple[Any, Any]:
     """Solve with zeros along each empty axis, and cut the results back."""
     xp, real_dtype = backend.xp, backend.floating(options.bits)
     rows, columns = problem.X.shape[-2:]
     arrays = [array for array in problem if array is not None]
-    batch = [slice(math.prod(min(a.shape[axis], 1) for a in arrays) and None) for axis in range(problem.X.ndim - 2)]
+    batch = [
+        slice(math.prod(min(a.shape[axis], 1) for a in arrays) and None)
+        for axis in range(problem.X.ndim - 2)
+    ]
     padded = tree_map(
-        lambda a: backend.full(tuple(n or 1 for n in a.shape), 0, a.dtype) if 0 in a.shape else a, problem
+        lambda a: backend.full(tuple(n or 1 for n in a.shape), 0, a.dtype) if 0 in a.shape else a,
+        problem,
     )
     ones = (1,) * problem.X.ndim
     if not rows:

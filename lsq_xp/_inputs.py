@@ -37,13 +37,17 @@ class Arguments:
         if not isinstance(array, np.ndarray):
             return self.backend.describe(array.dtype)
         is_complex = array.dtype.kind == "c"
-        return is_complex, None if array.dtype.kind in "biu" else array.itemsize * (4 if is_complex else 8)
+        return is_complex, None if array.dtype.kind in "biu" else array.itemsize * (
+            4 if is_complex else 8
+        )
 
     def precision(self, *names: str) -> tuple[Any, int]:
         """The dtype of results computed from these arguments, and the bits of its real part."""
         backend = self.backend
         kinds, widths = zip(*map(self._describe, names), strict=True)
-        bits = min(max(32, *(bits or backend.default_bits() for bits in widths)), backend.widest_bits())
+        bits = min(
+            max(32, *(bits or backend.default_bits() for bits in widths)), backend.widest_bits()
+        )
         return backend.floating(bits, any(kinds)), bits
 
     def convert(self, name: str, dtype: Any) -> Array:
@@ -60,7 +64,11 @@ def _refuse_unsupported(name: str, value: Any) -> None:
     if value is None or type(value) is np.ndarray:
         return
     kind = type(value)
-    if hasattr(kind, "nnz") or hasattr(kind, "nse") or "sparse" in str(getattr(value, "layout", "")):
+    if (
+        hasattr(kind, "nnz")
+        or hasattr(kind, "nse")
+        or "sparse" in str(getattr(value, "layout", ""))
+    ):
         raise TypeError(
             f"{name} is a sparse matrix ({kind.__name__}), and only dense arrays are supported. "
             "Make it dense, or use an iterative solver such as scipy.sparse.linalg.lsmr."
@@ -80,9 +88,13 @@ def _host_array(name: str, value: Any) -> np.ndarray:
                 raise TypeError("it holds text")
             if hasattr(value, "isna"):
                 array = np.where(np.asarray(value.isna()), np.nan, array)
-            array = array.astype(complex if any(isinstance(v, complex) for v in array.flat) else float)
+            array = array.astype(
+                complex if any(isinstance(v, complex) for v in array.flat) else float
+            )
     except (TypeError, ValueError) as error:
-        raise TypeError(f"{name} cannot be read as a rectangular array of numbers: {error}") from None
+        raise TypeError(
+            f"{name} cannot be read as a rectangular array of numbers: {error}"
+        ) from None
     if array.dtype.kind in "mM":
         raise TypeError(
             f"{name} holds dates or durations ({array.dtype}), and numbers were expected. Choose a "
@@ -91,5 +103,7 @@ def _host_array(name: str, value: Any) -> np.ndarray:
     if array.dtype.kind not in "biufc":
         raise TypeError(f"{name} must hold numbers, but its dtype is {array.dtype}")
     if array.itemsize > (16 if array.dtype.kind == "c" else 8):
-        raise TypeError(f"{name} has dtype {array.dtype}, and the most precise supported is float64")
+        raise TypeError(
+            f"{name} has dtype {array.dtype}, and the most precise supported is float64"
+        )
     return array

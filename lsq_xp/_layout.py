@@ -7,8 +7,6 @@ import numpy as np
 
 from lsq_xp._problem import Array, Problem
 
-PER_TARGET = frozenset({"coef", "intercept", "rank", "status", "residual", "total"})
-
 
 class Layout:
     """Sorts batch axes by what varies along them.
@@ -42,26 +40,15 @@ class Layout:
         if tuple(shape) != tuple(array.shape):
             array = self.xp.broadcast_to(array, tuple(shape))
         columns = math.prod(shape[axis] for axis in self.merged) * shape[-1]
-        return self.xp.reshape(self.xp.permute_dims(array, self.order), (*lengths, shape[-2], columns))
+        return self.xp.reshape(
+            self.xp.permute_dims(array, self.order), (*lengths, shape[-2], columns)
+        )
 
-    def unfold(self, array: Array, *, per_target: bool = True) -> Array:
-        """Restore the batch axes. A result that is not `per_target` has length 1 on merged ones."""
-        lengths = [*self.batch, array.shape[-2], self.targets if per_target else array.shape[-1]]
-        if not per_target:
-            for axis in self.merged:
-                lengths[axis] = 1
+    def unfold(self, array: Array) -> Array:
+        """Restore the batch axes of a result that has a column for each target."""
+        lengths = [*self.batch, array.shape[-2], self.targets]
         array = self.xp.reshape(array, tuple(lengths[axis] for axis in self.order))
         return self.xp.permute_dims(array, tuple(self.order.index(i) for i in range(len(lengths))))
-
-    def unfold_solution(self, solution: Any) -> Any:
-        """Unfold every field of a `Solution` or of its `Sums`."""
-        fields = {}
-        for name, value in solution._asdict().items():
-            if isinstance(value, tuple):
-                fields[name] = self.unfold_solution(value)
-            elif value is not None:
-                fields[name] = self.unfold(value, per_target=name in PER_TARGET)
-        return solution._replace(**fields)
 
 
 def with_axes(array: Array, axes: int) -> Array:

@@ -97,7 +97,9 @@ def lstsq(
         _plan.refuse_oversized(form, rows, columns, backend.item_bytes(dtype), backend.memory())
     if stats:
         _refuse_large_covariance(backend, (*batch, columns, columns, targets), dtype)
-    if nan_policy == "raise" and not all(backend.concrete(a) for a in (X, y, weights) if a is not None):
+    if nan_policy == "raise" and not all(
+        backend.concrete(a) for a in (X, y, weights) if a is not None
+    ):
         raise ValueError(
             "nan_policy='raise' cannot raise on traced values. Use 'propagate', and test fit.status."
         )
@@ -165,14 +167,18 @@ def pinv(X: Any, *, alpha: Any = 0.0, rcond: float | None = None) -> Array:
     return inverse
 
 
-def _invert(backend: Backend, options: Options, X: Array, alpha: Array | None) -> tuple[Array, Array]:
+def _invert(
+    backend: Backend, options: Options, X: Array, alpha: Array | None
+) -> tuple[Array, Array]:
     # The identity as targets is small only on the wide side, so a tall matrix is transposed.
     xp, tall = backend.xp, X.shape[-2] > X.shape[-1]
     wide = X.mT if tall else X
     identity = backend.eye(wide.shape[-2], options.dtype)[(None,) * (X.ndim - 2) + (...,)]
     fit = fit_linear(backend, options, True, False, wide, identity, None, alpha, None)
     invalid = xp.any(fit.status == int(Status.INVALID_DATA), axis=-1)
-    return fit.coef.mT if tall else fit.coef, backend.cast(invalid, xp.int32) * int(Status.INVALID_DATA)
+    return fit.coef.mT if tall else fit.coef, backend.cast(invalid, xp.int32) * int(
+        Status.INVALID_DATA
+    )
 
 
 def _read_alpha(alpha: Any) -> Any:
@@ -213,7 +219,9 @@ def _read_weights(arguments: Arguments, dtype: Any) -> tuple[Array | None, Array
         weights = backend.asarray(np.where(masks["weights"], 0, arguments.arrays["weights"]), dtype)
     if "X" in masks:
         kept = backend.asarray(~masks["X"].any(axis=-1), dtype)
-        weights = kept if weights is None else backend.xp.where((kept != 0) | (weights < 0), weights, 0)
+        weights = (
+            kept if weights is None else backend.xp.where((kept != 0) | (weights < 0), weights, 0)
+        )
     return weights, backend.asarray(~masks["y"], dtype) if "y" in masks else None
 
 

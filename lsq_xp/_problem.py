@@ -35,22 +35,20 @@ class Options(NamedTuple):
     rcond: float | None = None
     stats: bool = False
     factor: bool = False  # fill `Solution.factor`
-    sums: bool = False  # fill `Solution.sums` instead, piece by piece
+    measure: bool = False  # turn that into `Solution.stats`, piece by piece
     orthogonal: bool = False  # start at the QR rung
 
 
-class Sums(NamedTuple):
-    """What the statistics need from the data. Norms are not squared, so that they stay in range."""
+class Statistics(NamedTuple):
+    """The fields of `Stats`."""
 
-    count: Array  # (P, Q, 1, 1) usable rows
-    used: Array  # (P, Q, 1, 1) degrees of freedom that the fit took, the intercept's included
-    residual: Array  # (P, Q, 1, K)
-    total: Array  # (P, Q, 1, K) norm of y, about its mean if the model can fit a constant
-    # At unit noise the covariance is `scale * cov * scale.T`.
-    scale: Array  # (P, Q, M, 1)
-    cov: Array  # (P, Q, M, M)
-    intercept_scale: Array  # (P, Q, 1, 1)
-    known: Array  # (P, Q, M + 1, 1) which coefficients the data determine, the intercept last
+    rss: Array  # (P, Q, 1, K), as are the next three
+    dof: Array
+    sigma: Array
+    r2: Array
+    cov: Array  # (P, Q, M * M, K)
+    stderr: Array  # (P, Q, M, K)
+    intercept_stderr: Array | None  # (P, Q, 1, K)
 
 
 class Solution(NamedTuple):
@@ -61,8 +59,9 @@ class Solution(NamedTuple):
     # F, with F @ F.mH the pseudo-inverse of the smaller Gram matrix, penalty included. For a wide
     # problem with an intercept its columns are orthogonal to the roots of the weights.
     factor: Array | None = None  # (P, Q, n, n)
-    known: Array | None = None  # as in `Sums`, for a tall problem
-    sums: Sums | None = None
+    # Which coefficients of a tall problem the data determine, the intercept last.
+    known: Array | None = None  # (P, Q, M + 1, 1)
+    stats: Statistics | None = None
 
 
 def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:

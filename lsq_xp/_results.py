@@ -53,7 +53,9 @@ def _brief(name: str, value: Any) -> str:
     if name == "status" and size:
         counts = _checks.count_failures(backend, value)
         counts = {Status.OK: size - sum(counts.values()), **counts}
-        named = [f"{n:,} {kind.name}" if value.shape else kind.name for kind, n in counts.items() if n]
+        named = [
+            f"{n:,} {kind.name}" if value.shape else kind.name for kind, n in counts.items() if n
+        ]
         return named[0] if not value.shape else f"<{', '.join(named)}>"
     if size > SHOWN or len(value.shape) > 1 or not size:
         return summary
@@ -154,11 +156,15 @@ class LinearFit(Result):
         return arguments.backend.run(_predict, (dtype, self._many_targets), X, coef, intercept)
 
 
-def _predict(backend: Backend, dtype: Any, many: bool, X: Array, coef: Array, intercept: Array) -> Array:
+def _predict(
+    backend: Backend, dtype: Any, many: bool, X: Array, coef: Array, intercept: Array
+) -> Array:
     if not many:
         coef, intercept = coef[..., None], intercept[..., None]
     axes = max(X.ndim, coef.ndim)
     X, coef = (with_axes(backend.cast(array, dtype), axes) for array in (X, coef))
     layout = Layout(backend.xp, Problem(X, coef), separate=False)
-    fitted = layout.unfold(backend.multiply(layout.fold(X), layout.fold(coef))) + intercept[..., None, :]
+    fitted = (
+        layout.unfold(backend.multiply(layout.fold(X), layout.fold(coef))) + intercept[..., None, :]
+    )
     return fitted if many else fitted[..., 0]

@@ -40,3 +40,8 @@ def shared():
     folder = Path(__file__).resolve().parents[2] / "shared"
     require((folder / "nist").is_dir(), "the NIST reference data are not in ../shared/nist")
     return folder
+
+
+@pytest.fixture
+def numpy():
+    return library_named("numpy")

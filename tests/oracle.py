@@ -31,7 +31,9 @@ def excess(X, y, coef, level=0.0, *, alpha=0.0, weights=None, intercept=False):
 
 
 def _beside(*blocks):
-    return mpmath.matrix([sum(parts, []) for parts in zip(*(b.tolist() for b in blocks), strict=True)])  # noqa: RUF017
+    return mpmath.matrix(
+        [sum(parts, []) for parts in zip(*(b.tolist() for b in blocks), strict=True)]
+    )  # noqa: RUF017
 
 
 def _tall_excess(A, b, ones, penalty, found, level):
@@ -69,7 +71,11 @@ def _wide_excess(A, b, ones, penalty, found):
 
 
 def gaussian(rng, shape, is_complex=False):
-    return rng.normal(size=shape) + 1j * rng.normal(size=shape) if is_complex else rng.normal(size=shape)
+    return (
+        rng.normal(size=shape) + 1j * rng.normal(size=shape)
+        if is_complex
+        else rng.normal(size=shape)
+    )
 
 
 def design(rng, rows, columns, k, kind="geometric", is_complex=False):

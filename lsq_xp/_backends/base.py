@@ -99,10 +99,6 @@ class Backend:
         """The bytes of memory that the device has."""
         return int(psutil.virtual_memory().total)
 
-    def expand(self, array: Array, batch: tuple[int, int]) -> Array:
-        """A new array with all of the batch axes."""
-        return array * self.full((*batch, 1, 1), 1, array.dtype) if array.dtype != self.xp.bool else array & self.full((*batch, 1, 1), True, array.dtype)
-
     def all_zero(self, array: Array) -> bool:
         return not self.xp.any(array != 0)
 
@@ -189,7 +185,10 @@ class Backend:
         if order <= SMALL_TRIANGLE:
             return self.inverse(a)
         half = order // 2
-        first, last = self.invert_upper(a[..., :half, :half]), self.invert_upper(a[..., half:, half:])
+        first, last = (
+            self.invert_upper(a[..., :half, :half]),
+            self.invert_upper(a[..., half:, half:]),
+        )
         corner = -self.multiply(self.multiply(first, a[..., :half, half:]), last)
         rows = xp.concat([first, corner], axis=-1), xp.concat([a[..., half:, :half], last], axis=-1)
         return xp.concat(rows, axis=-2)
@@ -247,6 +246,10 @@ class Backend:
         """True if `condition` holds everywhere and that is cheap to find out. It saves work."""
         return bool(self.xp.all(condition))
 
+    def at_most(self, counts: Array, bound: int) -> int:
+        """A number that no count exceeds, and `bound` if shapes may not depend on values."""
+        return int(self.xp.max(counts)) if self.concrete(counts) else bound
+
     def repeat(self, body: Callable[[T], T], state: T, again: Callable[[T], Array], most: int) -> T:
         """Apply `body` while `again(state)` holds, up to `most` times."""
         for _ in range(most):
@@ -259,8 +262,8 @@ class Backend:
         """Like `repeat`, but `body` runs once at least, and need not run again."""
         return self.repeat(body, body(state), again, most - 1)
 
-    def each(self, function: Callable[[Any], T], items: list[Any], order: int) -> Iterable[T]:
-        """Map over independent pieces of a batch, whose matrices have this `order`."""
+    def each(self, function: Callable[[Any], T], items: list[Any], elements: int) -> Iterable[T]:
+        """Map over independent pieces of a batch, whose matrices have this many `elements`."""
         return map(function, items)
 
     def in_pieces(self, solve: Callable[[Problem], T], problem: Problem, size: int) -> T:
@@ -273,12 +276,14 @@ class Backend:
         pieces = self.each(
             lambda place: solve(tree_map(partial(_cut, *place), problem)),
             places,
-            min(problem.X.shape[-2:]),
+            math.prod(problem.X.shape[-2:]),
         )
         whole: Any = None
         for (p, q), piece in zip(places, pieces, strict=True):
             if whole is None:
-                whole = tree_map(lambda a: self.full((designs, sharers, *a.shape[2:]), 0, a.dtype), piece)
+                whole = tree_map(
+                    lambda a: self.full((designs, sharers, *a.shape[2:]), 0, a.dtype), piece
+                )
             tree_map(lambda a, part, p=p, q=q: a.__setitem__((p, q, ...), part), whole, piece)
         return whole  # type: ignore[no-any-return]
 
@@ -296,7 +301,7 @@ class Backend:
         pieces = self.each(
             lambda place: solve(tree_map(partial(self.take, *place), inputs)),
             places,
-            min(inputs[0].shape[-2:]),
+            math.prod(inputs[0].shape[-2:]),
         )
         for place, piece in zip(places, pieces, strict=True):
             tree_map(partial(self.put, *place), results, piece)

@@ -29,7 +29,9 @@ class JaxBackend(Backend):
     piece = 2**62
 
     def asarray(self, value: Any, dtype: Any) -> Array:
-        return np.asarray(value, dtype) if isinstance(value, np.ndarray) else self.cast(value, dtype)
+        return (
+            np.asarray(value, dtype) if isinstance(value, np.ndarray) else self.cast(value, dtype)
+        )
 
     def default_bits(self) -> int:
         return 64 if jax.config.jax_enable_x64 else 32
@@ -68,7 +70,9 @@ class JaxBackend(Backend):
         shapes = jax.eval_shape(body, state)
         state = jax.tree.map(lambda a, s: jnp.broadcast_to(a, s.shape), state, shapes)
         return lax.while_loop(
-            lambda carry: (carry[0] < most) & again(carry[1]), lambda carry: (carry[0] + 1, body(carry[1])), (0, state)
+            lambda carry: (carry[0] < most) & again(carry[1]),
+            lambda carry: (carry[0] + 1, body(carry[1])),
+            (0, state),
         )[1]
 
     def in_pieces(self, solve: Callable[[Problem], T], problem: Problem, size: int) -> T:

@@ -12,8 +12,8 @@ from lsq_xp._problem import Array
 
 T = TypeVar("T")
 
-# BLAS runs matrices up to this order on one thread, so their pieces can share the cores.
-SERIAL_ORDER = 128
+# BLAS works on a matrix of up to this many elements with one thread, so pieces can share the cores.
+SERIAL = 2**13
 # The order of a block in the factorisation of one large matrix.
 BLOCK = 48
 
@@ -82,8 +82,8 @@ class NumpyBackend(HostBackend):
                 gram[..., rows, block] = gram[..., rows, known] @ column[..., known, :]
         return gram
 
-    def each(self, function: Callable[[Any], T], items: list[Any], order: int) -> Iterable[T]:
-        if order > SERIAL_ORDER or len(items) < 4:
+    def each(self, function: Callable[[Any], T], items: list[Any], elements: int) -> Iterable[T]:
+        if elements > SERIAL or len(items) < 4:
             return map(function, items)
         # Each thread holds several pieces' worth of temporaries.
         return _threads.run(lambda: function, items, most=max(2, len(items) // 24))

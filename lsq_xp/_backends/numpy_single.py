@@ -15,6 +15,9 @@ from lsq_xp._solver.limits import converged, gram_limits, in_range, rank_cutoff,
 # Sums here are not taken in runs, which is within the contract up to this length.
 MOST_ROWS = 512
 MOST_COLUMNS = 32
+# When the residual's term of the error bound, squared, is this many times the other, the general
+# path's precise gradient is worth two digits and more.
+LOUD_RESIDUAL = 1e5
 _LIMITS = {bits: gram_limits(64, bits, rank_cutoff(bits, None), inverse=False) for bits in (32, 64)}
 
 
@@ -26,9 +29,16 @@ def solve_single(X: Any, y: Any, alpha: Any, weights: Any, intercept: bool) -> L
     (rows, columns), dtype = X.shape, X.dtype
     if not (0 < columns <= rows <= MOST_ROWS and columns <= MOST_COLUMNS):
         return None
-    if not (dtype.char in "df" and y.dtype.char == dtype.char and type(alpha) in (float, int) and alpha >= 0):
+    if not (
+        dtype.char in "df"
+        and y.dtype.char == dtype.char
+        and type(alpha) in (float, int)
+        and alpha >= 0
+    ):
         return None
-    if weights is not None and not (type(weights) is np.ndarray and weights.shape == y.shape and weights.dtype.kind in "fiub"):
+    if weights is not None and not (
+        type(weights) is np.ndarray and weights.shape == y.shape and weights.dtype.kind in "fiub"
+    ):
         return None
     limits = _LIMITS[dtype.itemsize * 8]
 
@@ -69,7 +79,10 @@ def solve_single(X: Any, y: Any, alpha: Any, weights: Any, intercept: bool) -> L
     change = inverse.dot(gradient - alpha * coef if alpha else gradient)
     coef += change
     moved, size = float((change * diagonal).dot(change)), float((coef * diagonal).dot(coef))
-    if not converged(moved, size, float(residual.dot(residual)), condition, columns, limits):
+    misfit = float(residual.dot(residual))
+    if condition * misfit > LOUD_RESIDUAL * size or not converged(
+        moved, size, misfit, condition, columns, limits
+    ):
         return None
     level = 0.0
     if intercept:
@@ -78,4 +91,6 @@ def solve_single(X: Any, y: Any, alpha: Any, weights: Any, intercept: bool) -> L
     coef, level = coef.astype(dtype.char, copy=False), np.array(level, dtype.char)
     if dtype.char == "f" and not math.isfinite(coef.sum() + level):
         return None
-    return LinearFit(coef, level, np.array(columns, np.int32), np.array(0, np.int32), None, "primal", False)
+    return LinearFit(
+        coef, level, np.array(columns, np.int32), np.array(0, np.int32), None, "primal", False
+    )

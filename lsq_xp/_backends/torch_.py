@@ -131,7 +131,9 @@ class _Solve(torch.autograd.Function):
     """The ladder, run without a tape, with the derivatives of `tangents`."""
 
     @staticmethod
-    def forward(backend: Backend, solve: Callable[..., Solution], options: Options, *problem: Array) -> Any:
+    def forward(
+        backend: Backend, solve: Callable[..., Solution], options: Options, *problem: Array
+    ) -> Any:
         return tuple(solve(backend, options, Problem(*problem))[:-1])
 
     @staticmethod
@@ -146,7 +148,11 @@ class _Solve(torch.autograd.Function):
         saved = ctx.saved_tensors
         with ctx.backend.context():
             coef, intercept, factor = tangents(
-                ctx.backend, ctx.options, Problem(*saved[:4]), Solution(*saved[4:]), Problem(*changes[3:])
+                ctx.backend,
+                ctx.options,
+                Problem(*saved[:4]),
+                Solution(*saved[4:]),
+                Problem(*changes[3:]),
             )
         return coef, intercept, None, None, factor, None
 
@@ -155,15 +161,25 @@ class _Solve(torch.autograd.Function):
         saved, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
         problem, solution = Problem(*saved[:4]), Solution(*saved[4:])
         given = [cotangents[index] for index in (0, 1, 4)]
-        wanted = {name: torch.zeros_like(a) for (name, a), need in zip(problem._asdict().items(), needed, strict=True) if need}
+        wanted = {
+            name: torch.zeros_like(a)
+            for (name, a), need in zip(problem._asdict().items(), needed, strict=True)
+            if need
+        }
 
         def linear(changes: dict[str, Array]) -> list[Array]:
             change = Problem(*(changes.get(name) for name in Problem._fields))
             results = tangents(ctx.backend, ctx.options, problem, solution, change)
-            return [result for result, cotangent in zip(results, given, strict=True) if cotangent is not None]
+            return [
+                result
+                for result, cotangent in zip(results, given, strict=True)
+                if cotangent is not None
+            ]
 
         gradients = {}
         if any(cotangent is not None for cotangent in given):
             with ctx.backend.context():
-                (gradients,) = torch.func.vjp(linear, wanted)[1]([c for c in given if c is not None])
+                (gradients,) = torch.func.vjp(linear, wanted)[1](
+                    [c for c in given if c is not None]
+                )
         return None, None, None, *(gradients.get(name) for name in Problem._fields)

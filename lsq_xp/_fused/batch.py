@@ -53,9 +53,7 @@ def _read(job: Job, work: Pointer, first: int, last: int) -> tuple[Lanes, Lanes,
 
 
 @routine
-def _factor(
-    job: Job, work: Pointer, alpha: Lanes, total: Lanes
-) -> tuple[Lanes, Mask, Mask]:
+def _factor(job: Job, work: Pointer, alpha: Lanes, total: Lanes) -> tuple[Lanes, Mask, Mask]:
     """Factor the smaller Gram matrix. Return its condition, who can trust it, and who is invalid."""
     rows, columns, pitch, gram_pitch = job.rows, job.columns, job.pitch, job.gram_pitch
     panel, gram, inverse = work + job.panel, work + job.gram, work + job.inverse
@@ -190,7 +188,7 @@ def solve_batch(job: Job, scratch: int, start: int, stop: int) -> None:
         if job.with_sums:
             reach, used = store_covariance(job, work, first, last)
             store(job.totals, first, last, 0, 0, count)
-            store(job.totals, first, last, 1, 0, where(alpha == 0.0, rank, used) + float(job.centre))
+            store(job.totals, first, last, 1, 0, where(alpha == 0.0, rank, used))
             store(job.totals, first, last, 2, 0, reach + splat(1.0) / total)
         elif job.square.address:
             order = columns if rows >= columns else rows
@@ -205,16 +203,21 @@ def solve_batch(job: Job, scratch: int, start: int, stop: int) -> None:
                 store_norms(job, work, first, last, k, total)
             if k == job.targets:
                 break
-            status = where(solved, splat(OK), splat(DOUBTFUL))
-            status = where(invalid | bad, splat(INVALID_DATA), status)
-            status = where(count == 0.0, splat(NO_DATA), status)
+            size = level = mean[columns + k] - dot(mean, 1, solution, 1, columns) + level / total
+            for j in range(columns):
+                size = abs(size) + abs(solution[j])
+            solved &= size <= job.ceiling
             for j in range(columns):
                 store(job.coef, first, last, j, k, where(solved, solution[j], failed))
             if job.centre:
-                level = mean[columns + k] - dot(mean, 1, solution, 1, columns) + level / total
                 store(job.intercept, first, last, 0, k, where(solved, level, failed))
+            status = where(solved, splat(OK), splat(DOUBTFUL))
+            status = where(invalid | bad, splat(INVALID_DATA), status)
+            status = where(count == 0.0, splat(NO_DATA), status)
             out = job.status
             place = first * out.problem + k * out.column
             lanes.scatter_int(out.address + place, out.problem, last, status)
-            lanes.scatter_int(job.rank.address + place, out.problem, last, where(solved, rank, zero))
+            lanes.scatter_int(
+                job.rank.address + place, out.problem, last, where(solved, rank, zero)
+            )
         first += WIDTH

@@ -46,6 +46,7 @@ def batch_kernel_pays(options: Options, problem: Problem) -> bool:
     count = math.prod(batch)
     return (
         (count >= FEWEST_PROBLEMS or count * elements >= FEWEST_ELEMENTS)
+        and (problem.tall or not options.measure)  # an M x M covariance dwarfs a wide solve
         and max(batch) >= FEWEST_LANES
         and elements <= LARGEST_PANEL
         and min(rows, columns) <= LARGEST_ORDER

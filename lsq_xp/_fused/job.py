@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
 from lsq_xp._solver.limits import Limits
 
@@ -21,7 +22,19 @@ Operand: TypeAlias = Any  # one record of OPERAND
 # The strides, in bytes, are between problems, rows and columns. An address of 0 is an absent array.
 OPERAND = np.dtype([(name, np.intp) for name in ("address", "problem", "row", "column", "item")])
 
-OPERANDS = ("X", "y", "weights", "alpha", "coef", "intercept", "rank", "status", "norms", "totals", "square")
+OPERANDS = (
+    "X",
+    "y",
+    "weights",
+    "alpha",
+    "coef",
+    "intercept",
+    "rank",
+    "status",
+    "norms",
+    "totals",
+    "square",
+)
 SIZES = ("rows", "columns", "targets", "pitch", "gram_pitch", "ahead", "ahead_y")
 FLAGS = ("centre", "omit", "with_sums", "with_gram", "with_means", "with_coef")
 # Work areas, as offsets in vectors from the start of a thread's scratch memory.
@@ -46,8 +59,8 @@ _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def routine(function: Callable[..., Any]) -> Any:
-    """Compile a function that only other compiled code calls."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    """Let compiled code call a function. Unlike `njit`, it is not recompiled for each literal."""
+    return register_jitable(**_OPTIONS)(function)
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -44,7 +44,9 @@ class Plan:
             self.areas[name] = slice(self.size, self.size + size)
             fields[name] = self.size
             self.size += size
-        fields.update(rows=rows, columns=columns, targets=targets, pitch=pitch, gram_pitch=gram_pitch)
+        fields.update(
+            rows=rows, columns=columns, targets=targets, pitch=pitch, gram_pitch=gram_pitch
+        )
         self._job = np.zeros(1, JOB)
         for name, value in fields.items():
             self._job[name] = value

@@ -32,7 +32,16 @@ def sweep(job: Job, scratch: int, start: int, stop: int) -> None:
         load(panel, pitch, X, start * X.row, rows * X.row, last, rows, columns)
         load(panel + columns, pitch, y, start * y.row, rows * y.row, last, rows, targets)
         if weights.address:
-            load(panel + width, pitch, weights, start * weights.row, rows * weights.row, last, rows, 1)
+            load(
+                panel + width,
+                pitch,
+                weights,
+                start * weights.row,
+                rows * weights.row,
+                last,
+                rows,
+                1,
+            )
         if weights.address or job.omit or rows != job.rows or last != WIDTH - 1:
             live = where(lanes.lane_numbers() <= float(last), splat(1.0), splat(0.0))
             magnitudes[targets] += weigh(job, panel, rows, live)[0]
@@ -50,7 +59,17 @@ def sweep(job: Job, scratch: int, start: int, stop: int) -> None:
         for k in range(targets + job.with_means):
             target = panel + (columns + k)
             if job.with_coef:
-                matvec(job, fitted, rows, panel, pitch, 1, work + (job.solution + k * pitch), 1, columns)
+                matvec(
+                    job,
+                    fitted,
+                    rows,
+                    panel,
+                    pitch,
+                    1,
+                    work + (job.solution + k * pitch),
+                    1,
+                    columns,
+                )
                 for i in range(rows):
                     lanes.prefetch(job.ahead_y + i * LINE)
                     target[i * pitch] -= fitted[i]

@@ -42,7 +42,9 @@ class SweepDesign(Design):
 
     @cached_property
     def weight_root(self) -> Array:
-        return self.xp.sqrt(self._weighted_sums[..., -1:]) if self._sums_hold else super().weight_root
+        return (
+            self.xp.sqrt(self._weighted_sums[..., -1:]) if self._sums_hold else super().weight_root
+        )
 
     @cached_property
     def means(self) -> tuple[Array, Array]:
@@ -65,9 +67,15 @@ class SweepDesign(Design):
     def moments(self, coef: Array | None = None, *, gram: bool = False) -> Moments:
         return self._moments(self.shifts, coef, gram)
 
+    def projected_gram(self, factor: Array) -> Array:
+        # Squaring loses nothing here, as this design serves only the Gram rung.
+        return self.backend.inner(factor, self.backend.matmul(self.moments(gram=True).gram, factor))
+
     def residual_norm(self, coef: Array | None, *, centre: bool) -> Array:
         moments = self._moments(self.means if centre else (None, None), coef, False)
-        if not self.backend.certainly(self._in_range(moments.misfit) | (moments.magnitude + moments.misfit == 0)):
+        if not self.backend.certainly(
+            self._in_range(moments.misfit) | (moments.magnitude + moments.misfit == 0)
+        ):
             return super().residual_norm(coef, centre=centre)
         size = self.xp.sqrt(moments.misfit)
         return self.less_level(size, moments.level / self.weight_root) if centre else size

@@ -50,13 +50,21 @@ def run_sweep(arrays: Pass, threads: int, *, gram: bool = False, **flags: bool) 
         job, scratch = plan.start()
         area = {name: scratch[place] for name, place in plan.areas.items()}
         solution = area["solution"][: targets * plan.pitch].reshape(targets, plan.pitch, WIDTH)
-        sums = area["gram"][:gram_size], area["gradient"][: (targets + 1) * plan.pitch], area["raw"][: targets + 1]
+        sums = (
+            area["gram"][:gram_size],
+            area["gradient"][: (targets + 1) * plan.pitch],
+            area["raw"][: targets + 1],
+        )
 
         def work(task: tuple[int, int, int]) -> np.ndarray:
             p, q, first = task
             own = tree_map(lambda a: a[p % len(a), q % a.shape[1]], arrays)
             operands = {"X": own.X, "y": own.y, "weights": own.weights}
-            held = {k: readable(a[None, first : first + size]) for k, a in operands.items() if a is not None}
+            held = {
+                k: readable(a[None, first : first + size])
+                for k, a in operands.items()
+                if a is not None
+            }
             for name, array in held.items():
                 point(job, name, array)
             if own.x_shift is not None:
@@ -70,8 +78,14 @@ def run_sweep(arrays: Pass, threads: int, *, gram: bool = False, **flags: bool) 
 
     tasks = [(p, q, first) for p, q in np.ndindex(batch) for first in starts]
     # NumPy sums pairwise along a contiguous axis.
-    total = np.stack(_threads.run(start, tasks, threads), axis=-1).reshape(-1, *batch, len(starts)).sum(axis=-1)
-    lower, products, magnitude = np.split(np.moveaxis(total, 0, -1), [gram_size, -targets - 1], axis=-1)
+    total = (
+        np.stack(_threads.run(start, tasks, threads), axis=-1)
+        .reshape(-1, *batch, len(starts))
+        .sum(axis=-1)
+    )
+    lower, products, magnitude = np.split(
+        np.moveaxis(total, 0, -1), [gram_size, -targets - 1], axis=-1
+    )
     square = None
     if gram:
         lower = np.tril(lower.reshape(*batch, columns, -1)[..., :columns])

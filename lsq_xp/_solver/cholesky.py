@@ -38,7 +38,9 @@ def _dominant(design: Design, apply: Callable[[Array], Array], start: Array) -> 
     vector = start
     for _ in range(POWER_STEPS):
         vector = apply(vector / design.xp.sqrt(sum_squares(design.backend, vector)))
-    return design.xp.sqrt(design.xp.max(sum_squares(design.backend, vector), axis=-1, keepdims=True))
+    return design.xp.sqrt(
+        design.xp.max(sum_squares(design.backend, vector), axis=-1, keepdims=True)
+    )
 
 
 def _probes(design: Design, weight: Array) -> Array:
@@ -94,7 +96,9 @@ def invert(design: Design, gram: Array, limits: Limits) -> Inverse:
     safe = xp.all(in_range(diagonal, limits), axis=-2, keepdims=True)
     if constrained:
         factor = constrain(design, factor)
-    return Inverse(apply, diagonal, condition, safe & trusted(condition, raw_condition, limits), factor)
+    return Inverse(
+        apply, diagonal, condition, safe & trusted(condition, raw_condition, limits), factor
+    )
 
 
 def constrain(design: Design, factor: Array) -> Array:
@@ -113,7 +117,9 @@ def invert_by_larger(design: Design, limits: Limits) -> Inverse:
     """
     backend, xp = design.backend, design.xp
     b = design.block() if design.tall else backend.adjoint(design.block())
-    alpha = backend.full((1, 1, 1, 1), 0.0, design.real_dtype) if design.alpha is None else design.alpha
+    alpha = (
+        backend.full((1, 1, 1, 1), 0.0, design.real_dtype) if design.alpha is None else design.alpha
+    )
     larger = backend.gram(backend.adjoint(b))
     factor = backend.inverse_factor(larger, _diagonal(design, larger) + alpha)
 
@@ -127,5 +133,7 @@ def invert_by_larger(design: Design, limits: Limits) -> Inverse:
         raw = spread + sum_squares(backend, design.shift_norms) / alpha
     # The subtraction costs a power of the unscaled condition number beyond the usual two, and the
     # contract's scaled norm one more.
-    safe = trusted(spread**2, raw, limits) & in_range(alpha, limits) & in_range(spread * alpha, limits)
+    safe = (
+        trusted(spread**2, raw, limits) & in_range(alpha, limits) & in_range(spread * alpha, limits)
+    )
     return Inverse(apply, diagonal, spread**4, safe, None)

@@ -39,7 +39,11 @@ def tangents(
     backend: Backend, options: Options, problem: Problem, solution: Solution, change: Problem
 ) -> tuple[Array, Array, Array]:
     """The changes of `coef`, `intercept` and `factor`. A change that is `None` is zero."""
-    terms = _Terms(Design(backend, options, harmless(backend, options, problem), options.bits), solution, change)
+    terms = _Terms(
+        Design(backend, options, harmless(backend, options, problem), options.bits),
+        solution,
+        change,
+    )
     xp, design = backend.xp, terms.design
     coef, factor, pull = terms.tall() if design.tall else terms.wide()
     intercept = xp.zeros_like(solution.intercept)
@@ -77,7 +81,9 @@ class _Terms:
             self.drift = self.drift - backend.matmul(self.d_a, self.coef)
         self.growth = None  # of each weight, relative to itself
         if change.weights is not None:
-            self.growth = xp.where(design.weights == 0, 0.0, change.weights / nonzero(backend, design.weights))
+            self.growth = xp.where(
+                design.weights == 0, 0.0, change.weights / nonzero(backend, design.weights)
+            )
 
     def _centred(self, vectors: Array) -> Array:
         if not self.design.options.intercept:
@@ -134,7 +140,10 @@ class _Terms:
         direct = xp.zeros_like(self.coef)
         turn = xp.zeros_like(factor)  # of the column space
         if self.d_alpha is not None:
-            force, stretch = force - self.d_alpha * dual, stretch + self.d_alpha * inner(factor, factor)
+            force, stretch = (
+                force - self.d_alpha * dual,
+                stretch + self.d_alpha * inner(factor, factor),
+            )
         if self.growth is not None:
             turn = self.growth * factor
             d_factor = -turn / 2

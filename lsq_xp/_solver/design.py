@@ -46,7 +46,9 @@ class Design:
         """Slices of the longer axis that make blocks of a bounded size, or of length `least`."""
         designs, sharers = self.batch
         copies = sharers if self.problem.weights is not None or self.options.omit else 1
-        breadth = self.order * copies + (sharers * self.problem.y.shape[-1] if targets and self.tall else 0)
+        breadth = self.order * copies + (
+            sharers * self.problem.y.shape[-1] if targets and self.tall else 0
+        )
         return spans(self.length, max(self.backend.piece // (designs * breadth), 2 * least))
 
     def _raw(self, span: slice) -> Array:
@@ -117,7 +119,10 @@ class Design:
             parts = [backend.inner(share, self.present(self._raw(s))) for s in self.spans()]
             return join(backend, parts, -1), backend.inner(share, self.present(y))
         sums = (
-            tuple(backend.inner(share[..., s, :], self.present(a[..., s, :], s)) for a in self.problem[:2])
+            tuple(
+                backend.inner(share[..., s, :], self.present(a[..., s, :], s))
+                for a in self.problem[:2]
+            )
             for s in self.spans()
         )
         x_mean, y_mean = pairwise(partial(tree_map, operator.add), sums)
@@ -137,7 +142,9 @@ class Design:
             return self.means
         # The dual form is accurate row by row, so a huge row must not leak into the small ones.
         xp = self.xp
-        peaks = (xp.max(xp.abs(self.present(self._raw(s))), axis=-1, keepdims=True) for s in self.spans())
+        peaks = (
+            xp.max(xp.abs(self.present(self._raw(s))), axis=-1, keepdims=True) for s in self.spans()
+        )
         peak = pairwise(xp.maximum, peaks)
         if self.alpha is not None:
             peak = xp.maximum(peak, xp.sqrt(self.alpha) / nonzero(self.backend, self.roots))
@@ -213,7 +220,17 @@ class Design:
         """The smaller Gram matrix: `A.mH @ A` if tall, `A @ A.mH` if wide."""
         backend = self.backend
         blocks = map(self.block, self.gram_spans())
-        return pairwise(operator.iadd, (backend.gram(a if self.tall else backend.adjoint(a)) for a in blocks))
+        return pairwise(
+            operator.iadd, (backend.gram(a if self.tall else backend.adjoint(a)) for a in blocks)
+        )
+
+    def projected_gram(self, factor: Array) -> Array:
+        """The Gram matrix of `A @ factor`, for a tall problem."""
+        backend = self.backend
+        return pairwise(
+            operator.add,
+            (backend.gram(backend.matmul(self.block(s), factor)) for s in self.spans()),
+        )
 
     def advance(self, coef: Array | None, dual: Array, *, predict: bool) -> tuple[Array, Array]:
         """One pass over a wide problem: add `A.mH @ dual` to `coef`, and multiply that by A."""

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from lsq_xp._problem import Array, Solution
+from lsq_xp._solver import precise
 from lsq_xp._solver.arrays import real, square
 from lsq_xp._solver.cholesky import Inverse, invert, invert_by_larger
 from lsq_xp._solver.design import Design
@@ -58,7 +59,9 @@ def _sum(design: Design, a: Array) -> Array:
     return design.xp.sum(a, axis=-2, keepdims=True)
 
 
-def _solve_tall(design: Design, limits: Limits, direct: bool) -> tuple[Inverse, State, Array, Array]:
+def _solve_tall(
+    design: Design, limits: Limits, direct: bool
+) -> tuple[Inverse, State, Array, Array]:
     backend, xp = design.backend, design.xp
     first = design.moments(gram=direct)
     inverse = invert(design, first.gram, limits) if direct else invert_by_larger(design, limits)
@@ -66,7 +69,9 @@ def _solve_tall(design: Design, limits: Limits, direct: bool) -> tuple[Inverse, 
 
     def step(state: State) -> State:
         moments = design.moments(state.coef)
-        gradient = moments.gradient
+        gradient = (
+            precise.gradient(design, state.coef) if precise.affordable(design) else moments.gradient
+        )
         if design.alpha is not None:
             gradient = gradient - design.alpha * state.coef
         change = inverse.apply(gradient)
@@ -83,7 +88,9 @@ def _solve_tall(design: Design, limits: Limits, direct: bool) -> tuple[Inverse, 
     return inverse, _refine(design, step, start), safe, first.magnitude
 
 
-def _solve_wide(design: Design, limits: Limits, direct: bool) -> tuple[Inverse, State, Array, Array]:
+def _solve_wide(
+    design: Design, limits: Limits, direct: bool
+) -> tuple[Inverse, State, Array, Array]:
     backend, xp = design.backend, design.xp
     inverse = invert(design, design.gram(), limits) if direct else invert_by_larger(design, limits)
     b = design.targets()
@@ -128,7 +135,9 @@ def solve_gram(design: Design) -> Solution:
     cutoff = rank_cutoff(options.bits, options.rcond)
     limits = gram_limits(design.bits, options.bits, cutoff, inverse=options.stats)
     direct = design.tall == (options.method == "primal")
-    inverse, state, safe, magnitude = (_solve_tall if design.tall else _solve_wide)(design, limits, direct)
+    inverse, state, safe, magnitude = (_solve_tall if design.tall else _solve_wide)(
+        design, limits, direct
+    )
 
     intercept = None
     if options.intercept:
@@ -141,4 +150,6 @@ def solve_gram(design: Design) -> Solution:
     if design.tall and not design.backend.is_complex(design.dtype):
         invalid = invalid | xp.any(xp.isnan(inverse.diagonal), axis=-2, keepdims=True)
     doubtful = ~safe | state.active
-    return conclude(design, state.coef, intercept, inverse.factor, invalid=invalid, doubtful=doubtful)
+    return conclude(
+        design, state.coef, intercept, inverse.factor, invalid=invalid, doubtful=doubtful
+    )

@@ -10,9 +10,10 @@ from functools import partial
 from lsq_xp import _plan
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Options, Problem, Solution, batch_shape
+from lsq_xp._solver.derivative import harmless
 from lsq_xp._solver.design import Design
 from lsq_xp._solver.gram import solve_gram
-from lsq_xp._solver.measure import solve_and_measure
+from lsq_xp._solver.measure import measure, with_constant_target
 from lsq_xp._solver.qr import solve_qr
 from lsq_xp._status import DOUBTFUL
 
@@ -20,15 +21,19 @@ Rung = Callable[[Design], Solution]
 
 
 def solve(backend: Backend, options: Options, problem: Problem) -> Solution:
-    """Solve a batch to the contract, with `sums` if `options.stats` asks for them."""
-    differentiated = backend.differentiates(problem)
-    # Measuring piece by piece bounds the memory, but derivatives must see it done.
-    options = options._replace(factor=options.stats, sums=options.stats and problem.tall and not differentiated)
-    run = partial(backend.differentiable, climb, options) if differentiated else partial(climb, backend, options)
-    if options.stats and not options.sums:
-        make_design = partial(Design, backend, options, bits=options.bits)
-        return solve_and_measure(run, make_design, backend, options, problem)
-    return run(problem)
+    """Solve a batch to the contract, with its statistics if `options.stats` asks for them."""
+    if not backend.differentiates(problem):
+        return climb(
+            backend, options._replace(factor=options.stats, measure=options.stats), problem
+        )
+    if not options.stats:
+        return backend.differentiable(climb, options, problem)
+    # Measured after the ladder and not within it, statistics are differentiated like any array code.
+    problem = with_constant_target(backend, options, problem)
+    solution = backend.differentiable(climb, options._replace(factor=True), problem)
+    return measure(
+        Design(backend, options, harmless(backend, options, problem), options.bits), solution
+    )
 
 
 def climb(backend: Backend, options: Options, problem: Problem) -> Solution:
@@ -43,41 +48,42 @@ def climb(backend: Backend, options: Options, problem: Problem) -> Solution:
             first = careful if _plan.is_small(problem) else options.bits
             rungs[:0] = [(options, solve_gram, bits) for bits in sorted({first, careful})]
         step = partial(_step, backend, *rungs.pop(0))
-        solution = backend.in_pieces(step, problem, _piece_size(backend, options, problem))
+        solution = backend.in_pieces(step, problem, _first_piece(backend, options, problem))
 
-    size = backend.piece // _elements(problem)
     for rung in rungs:
-        doubtful = solution.status == DOUBTFUL
-        if backend.certainly(~doubtful):
+        if backend.certainly(solution.status != DOUBTFUL):
             break
-        mask = backend.xp.any(doubtful, axis=(-2, -1))
+        mask = backend.xp.any(solution.status == DOUBTFUL, axis=(-2, -1))
+        size = backend.piece // _elements(options, problem)
         solution = backend.redo(mask, partial(_step, backend, *rung), problem, solution, size)
     return solution
 
 
 def _step(backend: Backend, options: Options, rung: Rung, bits: int, problem: Problem) -> Solution:
-    def make_design(problem: Problem) -> Design:
-        swept = backend.swept(options, problem) if rung is solve_gram else None
-        return swept or Design(backend, options, problem, bits)
-
-    if not options.sums:
-        return rung(make_design(problem))
-    return solve_and_measure(lambda p: rung(make_design(p)), make_design, backend, options, problem)
+    if options.measure:
+        problem = with_constant_target(backend, options, problem)
+    swept = backend.swept(options, problem) if rung is solve_gram else None
+    design = swept or Design(backend, options, problem, bits)
+    return measure(design, rung(design)) if options.measure else rung(design)
 
 
-def _elements(problem: Problem) -> int:
-    rows, columns = problem.X.shape[-2:]
-    return int(rows * (columns + problem.y.shape[-1]))
+def _elements(options: Options, problem: Problem) -> int:
+    (rows, columns), targets = problem.X.shape[-2:], problem.y.shape[-1]
+    return int(rows * (columns + targets) + options.measure * columns**2 * targets)
 
 
-def _piece_size(backend: Backend, options: Options, problem: Problem) -> int:
-    """How many problems to work on at once."""
+def _first_piece(backend: Backend, options: Options, problem: Problem) -> int:
+    """How many problems the first rung works on at once."""
     rows, columns = problem.X.shape[-2:]
     order, length = sorted((rows, columns))
     if options.method != _plan.natural_method(rows, columns):
         return int(backend.piece // length**2)
-    if _plan.is_ridge_path(options, problem) and batch_shape(problem)[0] == 1:
+    if (
+        _plan.is_ridge_path(options, problem)
+        and batch_shape(problem)[0] == 1
+        and not options.measure
+    ):
         # The Gram matrix is formed once a piece, and the design is not copied.
         each = 4 * order**2 + (columns + order) * problem.y.shape[-1]
         return int(max(backend.piece, rows * columns // 4) // each)
-    return backend.batch_piece(problem, options) // _elements(problem)
+    return backend.batch_piece(problem, options) // _elements(options, problem)

@@ -25,18 +25,16 @@ STEP_RATIO = 1 / 4
 # needs more than this many solves is cheaper by QR.
 MAX_SOLVES = 5
 
-# A design can fit a constant if it leaves a relative residual under this many eps.
-CONSTANT_MISFIT = 256
-
 
 class Limits(NamedTuple):
-    """Thresholds for one pair of working and result precisions. All apply to squares."""
+    """Thresholds for one pair of working and result precisions. They apply to squares."""
 
     condition: float  # the largest condition number of a Gram matrix worth refining with
     raw_condition: float  # the same before centring: above it the rank is in doubt
     step: float
     smallest: float  # sums of squares outside this range may have lost digits
     largest: float
+    ceiling: float  # the largest result, not squared
 
 
 def rank_cutoff(bits: int, rcond: float | None) -> float:
@@ -63,6 +61,7 @@ def gram_limits(working_bits: int, result_bits: int, cutoff: float, *, inverse: 
         step=(STEP_RATIO * epsilon(result_bits) / eps) ** 2,
         smallest=float(info.tiny) / eps**2,
         largest=float(info.max) * eps**2,
+        ceiling=float(np.finfo(f"float{result_bits}").max),
     )
 
 

@@ -1,58 +1,49 @@
 """The passes over the data that statistics need, given a solution and its factor."""
 
-import operator
-from collections.abc import Callable
-
 from lsq_xp._backends.base import Backend
-from lsq_xp._problem import Array, Options, Problem, Solution, Sums
-from lsq_xp._solver.arrays import join, nonzero, norm, pairwise, real, root, sum_squares
-from lsq_xp._solver.derivative import harmless
+from lsq_xp._problem import Array, Options, Problem, Solution
+from lsq_xp._solver.arrays import join, nonzero, norm, real, root, sum_squares
 from lsq_xp._solver.design import Design
-from lsq_xp._solver.limits import CONSTANT_MISFIT, epsilon
+from lsq_xp._solver.limits import epsilon
+from lsq_xp._solver.statistics import Sums, statistics
 from lsq_xp._status import INVALID_DATA
 
 
-def solve_and_measure(
-    solve: Callable[[Problem], Solution],
-    make_design: Callable[[Problem], Design],
-    backend: Backend,
-    options: Options,
-    problem: Problem,
-) -> Solution:
-    """Solve, and replace the solution's factor by its `Sums`."""
-    xp, targets = backend.xp, problem.y.shape[-1]
-    if not options.intercept:
-        # R**2 is about the mean when the design can fit a constant. A last target of ones tells.
-        ones = backend.full((1, 1, problem.y.shape[-2], 1), 1, problem.y.dtype)
-        problem = problem._replace(y=join(backend, [problem.y, ones], -1))
-    solution = solve(problem)
-    design = make_design(harmless(backend, options, problem) if backend.differentiates(problem) else problem)
+def with_constant_target(backend: Backend, options: Options, problem: Problem) -> Problem:
+    """R**2 is about the mean if the model can fit a constant, which a last target of ones tells."""
+    if options.intercept:
+        return problem
+    ones = backend.full((1, 1, problem.y.shape[-2], 1), 1, problem.y.dtype)
+    return problem._replace(y=join(backend, [problem.y, ones], -1))
 
-    coef = backend.cast(xp.where(solution.status >= INVALID_DATA, 0.0, solution.coef), design.dtype)
+
+def measure(design: Design, solution: Solution) -> Solution:
+    """Replace the factor of a solution by its statistics, and drop the constant target."""
+    backend, xp, options = design.backend, design.xp, design.options
+    failed = solution.status >= INVALID_DATA
+    coef = backend.cast(xp.where(failed, 0.0, solution.coef), design.dtype)
     residual = design.residual_norm(coef, centre=options.intercept)
-    total = design.residual_norm(None, centre=True)
+    centred = whole = design.residual_norm(None, centre=True)
     if not options.intercept:
-        limit = CONSTANT_MISFIT * epsilon(options.bits) * design.weight_root
-        total = xp.where(residual[..., -1:] <= limit, total, design.residual_norm(None, centre=False))
+        level = design.weight_root * design.means[1]
+        whole = norm(backend, join(backend, [backend.cast(centred, design.dtype), level], -2))
 
-    rank = backend.cast(xp.max(solution.rank, axis=-1, keepdims=True), design.real_dtype)
-    failed = xp.all(solution.status >= INVALID_DATA, axis=-1, keepdims=True)
-    factor = backend.cast(xp.where(failed, 0.0, solution.factor), design.dtype)
-    scale, cov, reach, used, known = (_tall if design.tall else _wide)(design, factor, solution.known)
-    used = rank if design.alpha is None else xp.where(design.alpha > 0, used, rank)
-    intercept_scale = norm(backend, join(backend, [reach, 1 / nonzero(backend, design.weight_root)], -2))
-    sums = Sums(
-        count=backend.cast(design.count, design.real_dtype),
-        used=used + int(options.intercept),
-        residual=residual[..., :targets],
-        total=total[..., :targets],
-        scale=scale,
-        cov=cov,
-        intercept_scale=intercept_scale,
-        known=known,
+    factor = backend.cast(
+        xp.where(xp.all(failed, axis=-1, keepdims=True), 0.0, solution.factor), design.dtype
     )
-    own = (part[..., :targets] for part in solution[:4])
-    return Solution(*own, sums=Sums(*(backend.expand(part, design.batch) for part in sums)))
+    scale, cov, reach, trace, known = (
+        _tall(design, factor, solution.known) if design.tall else _wide(design, factor)
+    )
+    used = backend.cast(xp.max(solution.rank, axis=-1, keepdims=True), design.real_dtype)
+    if design.alpha is not None:
+        used = xp.where(design.alpha > 0, trace, used)
+    intercept_scale = norm(
+        backend, join(backend, [reach, 1 / nonzero(backend, design.weight_root)], -2)
+    )
+    count = backend.cast(design.count, design.real_dtype)
+    sums = Sums(count, used, residual, centred, whole, scale, cov, intercept_scale, known)
+    own = Solution(*(part if options.intercept else part[..., :-1] for part in solution[:4]))
+    return own._replace(stats=statistics(backend, options, sums, own.status))
 
 
 def _tall(design: Design, factor: Array, known: Array) -> tuple[Array, ...]:
@@ -65,15 +56,14 @@ def _tall(design: Design, factor: Array, known: Array) -> tuple[Array, ...]:
         reach = pull = backend.adjoint(backend.matmul(design.means[0], factor))
     used = None
     if design.alpha is not None:
-        grams = (backend.gram(backend.matmul(design.block(span), factor)) for span in design.spans())
-        shrinkage = pairwise(operator.add, grams)
+        shrinkage = design.projected_gram(factor)
         left, pull = backend.multiply(left, shrinkage), backend.multiply(shrinkage, reach)
         used = real(backend, xp.linalg.trace(shrinkage))[..., None, None]
     reach = root(backend, xp.abs(backend.inner(reach, pull)))
     return scale, backend.multiply(left, backend.adjoint(right)), reach, used, known
 
 
-def _wide(design: Design, factor: Array, _: None) -> tuple[Array, ...]:
+def _wide(design: Design, factor: Array) -> tuple[Array, ...]:
     """The coefficients are `T.mH @ b` for `T = F @ F.mH @ A`, so the covariance is `T.mH @ T`."""
     backend, xp = design.backend, design.xp
     basis = backend.matmul(backend.adjoint(factor), design.block())
@@ -84,7 +74,9 @@ def _wide(design: Design, factor: Array, _: None) -> tuple[Array, ...]:
 
     # Without a penalty `basis` is orthonormal, and the data determine what lies in its span.
     mean = mean / nonzero(backend, norm(backend, mean, -1))
-    outside = sum_squares(backend, mean, -1) - sum_squares(backend, backend.multiply(basis, backend.adjoint(mean)))
+    outside = sum_squares(backend, mean, -1) - sum_squares(
+        backend, backend.multiply(basis, backend.adjoint(mean))
+    )
     leverage = sum_squares(backend, basis)
     known = join(backend, [1 - leverage, outside], -1).mT < epsilon(design.options.bits) ** 0.5
     if design.alpha is not None:

@@ -47,7 +47,9 @@ def _reveal(design: Design, triangle: Array, scale: Array, probe: Array) -> tupl
 def _solve_small(backend: Backend, matrix: Array, inverse: Array, right: Array) -> Array:
     solution = backend.matmul(inverse, right)
     if not backend.certainly(backend.xp.abs(inverse) < PLAIN_INVERSE):
-        rough = backend.xp.any(backend.xp.abs(inverse) >= PLAIN_INVERSE, axis=(-2, -1), keepdims=True)
+        rough = backend.xp.any(
+            backend.xp.abs(inverse) >= PLAIN_INVERSE, axis=(-2, -1), keepdims=True
+        )
         inverse = backend.xp.where(rough, inverse, 0.0)
         for _ in range(2):
             solution = solution + backend.matmul(inverse, right - backend.matmul(matrix, solution))
@@ -94,14 +96,22 @@ def _solve_tall(design: Design) -> Solution:
     r, right = pairwise(partial(_merge, backend), blocks)
     if design.alpha is not None or r.shape[-2] < order:
         # On top, a huge penalty does not swamp the tiny coefficients that it leaves.
-        penalty = backend.eye(order, design.dtype) * backend.cast(backend.arange(order) >= first, design.dtype)
-        penalty = penalty[None, None, ...] * (0.0 if design.alpha is None else xp.sqrt(design.alpha))
+        penalty = backend.eye(order, design.dtype) * backend.cast(
+            backend.arange(order) >= first, design.dtype
+        )
+        penalty = penalty[None, None, ...] * (
+            0.0 if design.alpha is None else xp.sqrt(design.alpha)
+        )
         zeros = backend.full((1, 1, order, targets), 0.0, design.dtype)
         r, right = _merge(backend, (penalty, zeros), (r, right))
 
     scale = _scale(design, r[..., first:])
     triangle = r[..., first:, first:] / scale.mT
-    probe = design.means[0].mT * design.weight_root / scale if first else xp.zeros_like(triangle[..., :1])
+    probe = (
+        design.means[0].mT * design.weight_root / scale
+        if first
+        else xp.zeros_like(triangle[..., :1])
+    )
     revealed, invalid = _reveal(design, triangle, scale, probe)
     inverse = backend.multiply(revealed.factor, backend.adjoint(revealed.left))
     coef = _solve_small(backend, triangle, inverse, right[..., first:, :]) / scale
@@ -111,7 +121,9 @@ def _solve_tall(design: Design) -> Solution:
         level = (right[..., :1, :] - backend.matmul(r[..., :1, 1:], coef)) / r[..., :1, :1]
         intercept = level - backend.matmul(design.means[0], coef)
     factor = revealed.factor / scale
-    return conclude(design, coef, intercept, factor, invalid=invalid, lost=revealed.lost, known=revealed.known)
+    return conclude(
+        design, coef, intercept, factor, invalid=invalid, lost=revealed.lost, known=revealed.known
+    )
 
 
 def _solve_wide(design: Design) -> Solution:
@@ -119,7 +131,11 @@ def _solve_wide(design: Design) -> Solution:
     blocks = design.spans(ASPECT * order)
     transposed = (backend.adjoint(design.block(span)) for span in blocks)
     # The Q of a long problem is as large as its input, so it is formed again a block at a time.
-    parts = list(transposed) if len(blocks) == 1 else [long_qr(backend, a, basis=False)[1] for a in transposed]
+    parts = (
+        list(transposed)
+        if len(blocks) == 1
+        else [long_qr(backend, a, basis=False)[1] for a in transposed]
+    )
 
     identity = backend.eye(order, design.dtype)[None, None, ...]
     penalty = [] if design.alpha is None else [identity * xp.sqrt(design.alpha)]
@@ -146,7 +162,10 @@ def _solve_wide(design: Design) -> Solution:
     coef = backend.matmul(q, mixing)
     if len(blocks) > 1:
         bases = (long_qr(backend, backend.adjoint(design.block(span)))[0] for span in blocks)
-        pieces = [backend.matmul(q, coef[..., i * order : (i + 1) * order, :]) for i, q in enumerate(bases)]
+        pieces = [
+            backend.matmul(q, coef[..., i * order : (i + 1) * order, :])
+            for i, q in enumerate(bases)
+        ]
         coef = join(backend, pieces, -2)
 
     intercept = design.intercept(coef) if design.options.intercept else None
@@ -160,13 +179,19 @@ def _solve_as_tall(design: Design, inputs: tuple[Array, ...]) -> Solution:
     if weights is None:
         weights = backend.full((1, 1, design.rows, 1), 1.0, design.real_dtype)
     X, y, weights = (
-        join(backend, [a, backend.full((1, 1, design.columns - design.rows, a.shape[-1]), 0, a.dtype)], -2)
+        join(
+            backend,
+            [a, backend.full((1, 1, design.columns - design.rows, a.shape[-1]), 0, a.dtype)],
+            -2,
+        )
         for a in (X, y, weights)
     )
     options = design.options._replace(factor=False, stats=False)
     solution = _solve_tall(Design(backend, options, Problem(X, y, weights, alpha), design.bits))
     if factor is not None:  # the wide factor is right only if the rank was truly lost
-        factor = xp.where(xp.max(solution.rank, axis=-1, keepdims=True) < design.columns, factor, xp.nan)
+        factor = xp.where(
+            xp.max(solution.rank, axis=-1, keepdims=True) < design.columns, factor, xp.nan
+        )
     return solution._replace(factor=factor, known=known)
 
 
@@ -184,4 +209,6 @@ def solve_qr(design: Design) -> Solution:
         return solution._replace(status=xp.where(doubtful, RANK_DEFICIENT, solution.status))
     inputs = (*design.problem, solution.factor, solution.known)
     size = backend.piece // design.columns**2
-    return backend.redo(xp.any(doubtful, axis=(-2, -1)), partial(_solve_as_tall, design), inputs, solution, size)
+    return backend.redo(
+        xp.any(doubtful, axis=(-2, -1)), partial(_solve_as_tall, design), inputs, solution, size
+    )

@@ -42,7 +42,9 @@ def reveal(
     )
     unclear = ~(bound * (2 * max(cutoff, tiny)) ** 2 <= 1)[..., 0, 0]
     truncate = partial(_truncate, backend, cutoff, bits)
-    return backend.redo(unclear, truncate, (triangle, scale, probe, factor), plain, designs * sharers)
+    return backend.redo(
+        unclear, truncate, (triangle, scale, probe, factor), plain, designs * sharers
+    )
 
 
 def _truncate(backend: Backend, cutoff: float, bits: int, inputs: tuple[Array, ...]) -> Revealed:
@@ -56,6 +58,7 @@ def _truncate(backend: Backend, cutoff: float, bits: int, inputs: tuple[Array, .
     v = backend.adjoint(vh)
     factor, null = xp.where(kept, v / values[..., None, :], 0.0), xp.where(kept, 0.0, v)
     lost = xp.sum(backend.cast(~kept, xp.int32), axis=-1, keepdims=True, dtype=xp.int32)
+    null = null[..., order - max(1, backend.at_most(lost, order)) :]
 
     noise = NULL_NOISE * epsilon(bits) * top * (1 + xp.sqrt(sum_squares(backend, factor, -1)))
     noise = xp.clip(noise, max=order**-0.5 / 4)  # some entry of a unit vector must be above it
@@ -90,8 +93,8 @@ def _least_norm(
     rounding noise in `null` decide that. So the null space is first brought to echelon form, with
     pivots in the smallest units, and entries that are only noise are left out of the conditions.
     """
-    xp, order = backend.xp, null.shape[-1]
-    index = backend.arange(order)
+    xp, (order, nullity) = backend.xp, null.shape[-2:]
+    index, slots = backend.arange(order), backend.arange(nullity)
     smallest = xp.min(scale, axis=-2, keepdims=True)
     uneven = xp.max(scale, axis=-2, keepdims=True) > EVEN_UNITS * smallest
     steps = xp.where(uneven, lost, 0)
@@ -99,7 +102,9 @@ def _least_norm(
     def eliminate(state: _Elimination) -> _Elimination:
         size = xp.sqrt(sum_squares(backend, state.rest, -1))
         priority = xp.where(size > noise, xp.log(size) - xp.log(scale), -xp.inf)
-        pivot = (index[:, None] == xp.argmax(priority, axis=-2, keepdims=True)) & (state.step < steps)
+        pivot = (index[:, None] == xp.argmax(priority, axis=-2, keepdims=True)) & (
+            state.step < steps
+        )
 
         def at_pivot(a: Array) -> Array:
             return xp.sum(xp.where(pivot, a, 0.0), axis=-2, keepdims=True)
@@ -109,7 +114,7 @@ def _least_norm(
         vector = backend.multiply(state.rest, backend.adjoint(direction))
         weighted = vector * (at_pivot(scale) / scale) ** 2
         condition = xp.where(xp.abs(vector) > noise, weighted, 0.0)
-        here = index == backend.cast(state.step, index.dtype)
+        here = slots == backend.cast(state.step, slots.dtype)
         return _Elimination(
             state.step + 1,
             xp.where(pivot, 0.0, state.factor - vector / length * at_pivot(state.factor)),
@@ -120,10 +125,10 @@ def _least_norm(
 
     zeros = xp.zeros_like(null)
     start = _Elimination(backend.full((), 0, xp.int32), factor, null, zeros, zeros)
-    end = backend.repeat(eliminate, start, lambda state: state.step < xp.max(steps), order)
+    end = backend.repeat(eliminate, start, lambda state: state.step < xp.max(steps), nullity)
     basis = xp.where(uneven, end.basis, null)
     conditions = backend.adjoint(xp.where(uneven, end.conditions, null * (smallest / scale) ** 2))
-    unused = xp.all(basis == 0, axis=-2, keepdims=True) & backend.eye(order, xp.bool)
+    unused = xp.all(basis == 0, axis=-2, keepdims=True) & backend.eye(nullity, xp.bool)
     coupling = backend.inverse(xp.where(unused, 1.0, backend.multiply(conditions, basis)))
     excess = backend.multiply(coupling, backend.multiply(conditions, end.factor))
     return end.factor - backend.multiply(basis, excess)

@@ -1,0 +1,68 @@
+"""The formulas of the statistics, from the sums that the portable code or a kernel measured."""
+
+from typing import NamedTuple
+
+from lsq_xp._backends.base import Backend
+from lsq_xp._problem import Array, Options, Statistics
+from lsq_xp._solver.arrays import nonzero, real, root
+from lsq_xp._solver.limits import epsilon
+from lsq_xp._status import INVALID_DATA
+
+# A design can fit a constant if it leaves a relative residual under this many eps.
+CONSTANT_MISFIT = 256
+
+
+class Sums(NamedTuple):
+    """Norms are not squared, so that they stay in range.
+
+    Without an intercept the norms have one more column, for a last target of ones.
+    """
+
+    count: Array  # (1, 1) usable rows
+    used: Array  # (1, 1) degrees of freedom that the coefficients took
+    residual: Array  # (1, K)
+    centred: Array  # (1, K) norm of y about its mean
+    whole: Array  # (1, K) and about zero
+    # At unit noise the covariance is `scale * cov * scale.T`.
+    scale: Array  # (M, 1)
+    cov: Array  # (M, M)
+    intercept_scale: Array  # (1, 1)
+    known: Array  # (M + 1, 1) which coefficients the data determine, the intercept last
+
+
+def statistics(backend: Backend, options: Options, sums: Sums, status: Array) -> Statistics:
+    """NaN is put in by selection, never by arithmetic, so that it reaches no derivative."""
+    xp, real_dtype = backend.xp, backend.floating(options.bits)
+    residual, total = sums.residual, sums.centred
+    if not options.intercept:
+        constant = (
+            residual[..., -1:] <= CONSTANT_MISFIT * epsilon(options.bits) * sums.whole[..., -1:]
+        )
+        residual, total = residual[..., :-1], xp.where(constant, total, sums.whole)[..., :-1]
+
+    solved = status < INVALID_DATA
+    dof = sums.count - sums.used - int(options.intercept)
+    # A penalised fit that nearly interpolates leaves a difference that is only rounding.
+    spare = solved & (dof > xp.clip(sums.used * epsilon(options.bits) ** 0.5, max=0.5))
+    sigma = residual / xp.sqrt(xp.where(spare, dof, 1.0))
+    known, scale = sums.known[..., :-1, :] & spare, sums.scale * sigma
+    deviation = root(backend, xp.abs(real(backend, xp.linalg.diagonal(sums.cov))))[..., None]
+    cov = scale[..., None, :] * sums.cov[..., None] * scale[..., None, :, :]
+
+    def given(condition: Array, value: Array) -> Array:
+        dtype = options.dtype if backend.is_complex(value.dtype) else real_dtype
+        return backend.cast(xp.where(condition, value, xp.nan), dtype)
+
+    cov = given(known[..., None, :] & known[..., None, :, :], cov)
+    intercept_stderr = None
+    if options.intercept:
+        intercept_stderr = given(sums.known[..., -1:, :] & spare, sigma * sums.intercept_scale)
+    return Statistics(
+        rss=given(solved, residual**2),
+        dof=given(solved, xp.where(dof < 0, 0.0, dof)),
+        sigma=given(spare, sigma),
+        r2=given(solved & (total > 0), 1 - (residual / nonzero(backend, total)) ** 2),
+        cov=xp.reshape(cov, (*cov.shape[:2], cov.shape[2] ** 2, cov.shape[4])),
+        stderr=given(known, scale * deviation),
+        intercept_stderr=intercept_stderr,
+    )
