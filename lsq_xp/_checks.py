@@ -87,10 +87,11 @@ def not_negative(backend: Backend, name: str, array: Array, *, finite: bool) -> 
     if array is None or not backend.concrete(array) or not math.prod(array.shape):
         return
     xp = backend.xp
-    wrong = (array < 0) | ~xp.isfinite(array) if finite else array < 0
-    if xp.any(wrong):
-        value = float(backend.constant(array)[wrong][0])
-        raise ValueError(f"{name} must be {'finite and ' * finite}zero or more, got {value}")
+    with backend.context():
+        wrong = (array < 0) | ~xp.isfinite(array) if finite else array < 0
+        if xp.any(wrong):
+            value = float(backend.constant(array)[wrong][0])
+            raise ValueError(f"{name} must be {'finite and ' * finite}zero or more, got {value}")
 
 
 def count_failures(backend: Backend, status: Array) -> dict[Status, int]:

@@ -20,6 +20,9 @@ def fit_linear(
     missing. `present` is false where y is masked, and is shaped like it.
     """
     xp = backend.xp
+    real_dtype = backend.floating(options.bits)
+    X, y = backend.asarray(X, options.dtype), backend.asarray(y, options.dtype)
+    weights, alpha = tree_map(lambda a: backend.asarray(a, real_dtype), (weights, alpha))
     if not many:
         y, present = tree_map(lambda a: a[..., None], (y, present))
     weights = None if weights is None else weights[..., None]

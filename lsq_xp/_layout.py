@@ -44,9 +44,11 @@ class Layout:
             self.xp.permute_dims(array, self.order), (*lengths, shape[-2], columns)
         )
 
-    def unfold(self, array: Array) -> Array:
-        """Restore the batch axes of a result that has a column for each target."""
-        lengths = [*self.batch, array.shape[-2], self.targets]
+    def unfold(self, array: Array, *, per_target: bool = True) -> Array:
+        """Restore the batch axes. A result that is not `per_target` has length 1 on merged ones."""
+        lengths = [*self.batch, array.shape[-2], self.targets if per_target else array.shape[-1]]
+        for axis in () if per_target else self.merged:
+            lengths[axis] = 1
         array = self.xp.reshape(array, tuple(lengths[axis] for axis in self.order))
         return self.xp.permute_dims(array, tuple(self.order.index(i) for i in range(len(lengths))))
 

@@ -109,7 +109,7 @@ def lstsq(
     # Targets that share a design share its factor too, unless their gaps differ.
     shared = math.prod(batch) * targets > math.prod(X.shape[:-2])
     split = present is not None or (omit and shared and backend.may_hold_nan(y))
-    fit = backend.run(fit_linear, (options, many, split), X, y, weights, alpha, present)
+    fit = backend.run(fit_linear, (options, many, split), (2, 1 + many, 1, 0, 1 + many), X, y, weights, alpha, present)
 
     failures = _checks.count_failures(backend, fit.status)
     # A negative weight or penalty always fails its problem, so a clean batch needs no look at them.
@@ -158,7 +158,7 @@ def pinv(X: Any, *, alpha: Any = 0.0, rcond: float | None = None) -> Array:
     rows, columns = X.shape[-2:]
     method = _plan.natural_method(*sorted((rows, columns)))
     options = Options(dtype, bits, method, rcond=_checks.read_rcond(rcond), orthogonal=True)
-    inverse, status = backend.run(_invert, (options,), X, alpha)
+    inverse, status = backend.run(_invert, (options,), (2, 0), X, alpha)
 
     failures = _checks.count_failures(backend, status)
     if failures or not backend.concrete(status):

@@ -78,3 +78,9 @@ def batch_shape(arrays: tuple[Any, ...]) -> tuple[int, int]:
     """The lengths P and Q that these arrays broadcast to."""
     shapes = [array.shape for array in arrays if array is not None]
     return max(shape[0] for shape in shapes), max(shape[1] for shape in shapes)
+
+
+def spans(length: int, most: int) -> list[slice]:
+    """Cut an axis into nearly equal slices of at most `most`, or of one if that is less."""
+    count = -(-length // max(most, 1))
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]

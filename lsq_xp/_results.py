@@ -1,6 +1,7 @@
 """The objects that fits return."""
 
 import contextlib
+import json
 import math
 import sys
 from dataclasses import dataclass, field, fields
@@ -25,14 +26,21 @@ SHOWN = 12
 @cache
 def _register(kind: type) -> None:
     with contextlib.suppress(ValueError):  # another thread got there first
-        sys.modules["jax"].tree_util.register_dataclass(kind)
+        jax = sys.modules["jax"]
+        jax.tree_util.register_dataclass(kind)
+        jax.export.register_pytree_node_serialization(
+            kind,
+            serialized_name=f"lsq_xp.{kind.__name__}",
+            serialize_auxdata=lambda static: json.dumps(static).encode(),
+            deserialize_auxdata=lambda text: tuple(json.loads(text)),
+        )
 
 
 class Result:
     """Makes a frozen dataclass print briefly, and a pytree in any program that has loaded JAX."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        if hasattr(sys.modules.get("jax"), "tree_util"):
+        if hasattr(sys.modules.get("jax"), "export"):
             _register(cls)
         return super().__new__(cls)
 
@@ -153,7 +161,7 @@ class LinearFit(Result):
                 f"X must have the {coef.shape[axis]} columns that were fitted, got shape {tuple(X.shape)}"
             )
         _checks.broadcast(X=tuple(X.shape[:-2]), coef=tuple(coef.shape[:axis]))
-        return arguments.backend.run(_predict, (dtype, self._many_targets), X, coef, intercept)
+        return arguments.backend.run(_predict, (dtype, self._many_targets), (2, -axis, -axis - 1), X, coef, intercept)
 
 
 def _predict(

@@ -1,5 +1,6 @@
 """One table of backends, which nearly every test runs through."""
 
+import importlib.util
 import os
 from pathlib import Path
 
@@ -22,7 +23,14 @@ settings.load_profile("seeded")
 def require(present, reason):
     """Skip without something that a developer may lack. CI must have it."""
     if not present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        if os.environ.get("CI"):
+            pytest.fail(reason)
+        pytest.skip(reason, allow_module_level=True)
+
+
+def needs(module):
+    require(importlib.util.find_spec(module), f"{module} is not installed")
+    return importlib.import_module(module)
 
 
 @pytest.fixture(params=LIBRARIES)

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lsq_xp import _threads
-from lsq_xp._backends.base import Backend, spans
+from lsq_xp._backends.base import Backend
 from lsq_xp._backends.host import HostBackend
-from lsq_xp._problem import Array
+from lsq_xp._problem import Array, spans
 
 T = TypeVar("T")
 
@@ -44,11 +44,10 @@ class NumpyBackend(HostBackend):
     def may_hold_nan(self, array: Array) -> bool:
         return bool(np.isnan(array.min(initial=0)))
 
-    def gram(self, a: Array) -> Array:
+    def gram(self, a: Array, axis: int = -2) -> Array:
         # NumPy calls the symmetric product of BLAS, which sums in short runs itself.
-        if a.shape[-2] > self.longest_product:
-            return self.inner(a, a, self.longest_product // 2)
-        return self.adjoint(a) @ a
+        pair = (self.conj(a), a) if axis == -2 else (a, self.conj(a))
+        return self.long_product(*pair, (axis, axis), self.longest_product // 2 + 1)
 
     def row_squares(self, a: Array) -> Array:
         return np.vecdot(a, a).real[..., None]

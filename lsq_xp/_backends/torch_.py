@@ -9,6 +9,7 @@ import array_api_compat.torch as xp
 import numpy as np
 import torch
 
+from lsq_xp._backends.algebra import PRODUCT
 from lsq_xp._backends.base import Backend, IndexedBackend
 from lsq_xp._backends.host import HostBackend
 from lsq_xp._problem import Array, Options, Problem, Solution
@@ -24,6 +25,7 @@ def backend_for(arrays: dict[str, Array]) -> Backend:
 
 class TorchBackend(IndexedBackend):
     piece = 2**26
+    most_refined = 0  # testing for convergence would wait for the device
 
     def asarray(self, value: Any, dtype: Any) -> Array:
         if isinstance(value, np.ndarray):
@@ -54,14 +56,14 @@ class TorchBackend(IndexedBackend):
             return int(torch.cuda.get_device_properties(self.device).total_memory)
         return super().memory()
 
-    def multiply(self, a: Array, b: Array) -> Array:
+    def multiply(self, a: Array, b: Array, axes: tuple[int, int] = PRODUCT) -> Array:
         # TF32 and bfloat16 products are a setting of the whole process, and not ours to change.
         # Double precision ignores it.
         library = torch.backends.cuda if self.device.type == "cuda" else torch.backends.mkldnn
         reduced = library.matmul.fp32_precision in ("tf32", "bf16") and self.widest_bits() == 64
         dtype = torch.promote_types(a.dtype, b.dtype)
         working = torch.promote_types(dtype, torch.float64) if reduced else dtype
-        return (a.to(working) @ b.to(working)).to(dtype)
+        return super().multiply(a.to(working), b.to(working), axes).to(dtype)
 
     def add_up(self, stack: Array) -> Array:
         return stack.sum(-3)
@@ -94,9 +96,6 @@ class TorchBackend(IndexedBackend):
     def certainly(self, condition: Array) -> bool:
         return False  # finding out would wait for the device
 
-    def refine(self, body: Callable[[Any], Any], state: Any, again: Any, most: int) -> Any:
-        return body(state)
-
     def constant(self, array: Array) -> Array:
         return array.detach()
 
@@ -115,7 +114,7 @@ class TorchBackend(IndexedBackend):
 class CpuBackend(TorchBackend, HostBackend):
     piece = HostBackend.piece
     certainly = Backend.certainly
-    refine = Backend.refine
+    most_refined = Backend.most_refined
 
     def host_view(self, array: Array) -> np.ndarray:
         return array.numpy(force=True)  # type: ignore[no-any-return]
@@ -161,6 +160,7 @@ class _Solve(torch.autograd.Function):
         saved, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
         problem, solution = Problem(*saved[:4]), Solution(*saved[4:])
         given = [cotangents[index] for index in (0, 1, 4)]
+        options = ctx.options._replace(factor=given[2] is not None)
         wanted = {
             name: torch.zeros_like(a)
             for (name, a), need in zip(problem._asdict().items(), needed, strict=True)
@@ -169,7 +169,7 @@ class _Solve(torch.autograd.Function):
 
         def linear(changes: dict[str, Array]) -> list[Array]:
             change = Problem(*(changes.get(name) for name in Problem._fields))
-            results = tangents(ctx.backend, ctx.options, problem, solution, change)
+            results = tangents(ctx.backend, options, problem, solution, change)
             return [
                 result
                 for result, cotangent in zip(results, given, strict=True)

@@ -22,8 +22,8 @@ def square(backend: Backend, a: Array) -> Array:
     return a * a
 
 
-def sum_squares(backend: Backend, a: Array, axis: int | tuple[int, int] = -2) -> Array:
-    return backend.xp.sum(square(backend, a), axis=axis, keepdims=True)
+def sum_squares(backend: Backend, a: Array, axis: int = -2) -> Array:
+    return backend.total(square(backend, a), axis)
 
 
 def root(backend: Backend, a: Array) -> Array:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from lsq_xp._problem import Array
-from lsq_xp._solver.arrays import nonzero, norm, real, square, sum_squares
+from lsq_xp._solver.arrays import nonzero, norm, square, sum_squares
 from lsq_xp._solver.design import Design
 from lsq_xp._solver.limits import Limits, in_range, trusted
 
@@ -27,10 +27,6 @@ class Inverse(NamedTuple):
     condition: Array  # an upper estimate for the Gram matrix scaled by its diagonal
     safe: Array  # whether refinement with it can be believed
     factor: Array | None
-
-
-def _diagonal(design: Design, gram: Array) -> Array:
-    return real(design.backend, design.xp.linalg.diagonal(gram))[..., None] + 0.0
 
 
 def _dominant(design: Design, apply: Callable[[Array], Array], start: Array) -> Array:
@@ -60,9 +56,9 @@ def invert(design: Design, gram: Array, limits: Limits) -> Inverse:
         # Centring leaves a null vector. Whatever is added along the intercept's column has no
         # effect on the answer, so lift it to an average eigenvalue.
         unit = design.roots / design.weight_root
-        trace = xp.sum(_diagonal(design, gram), axis=-2, keepdims=True)
+        trace = backend.total(backend.diagonal(gram))
         gram = gram + trace / order * unit * unit.mT
-    own = diagonal = _diagonal(design, gram)
+    own = diagonal = backend.diagonal(gram)
     if design.alpha is not None:
         diagonal = diagonal + design.alpha
     if not design.tall and design.usable is not None:
@@ -79,13 +75,13 @@ def invert(design: Design, gram: Array, limits: Limits) -> Inverse:
         )
     factor = backend.inverse_factor(gram, diagonal)
     inflation = backend.row_squares(factor)
-    condition = raw_condition = order * xp.sum(inflation * diagonal, axis=-2, keepdims=True)
+    condition = raw_condition = order * backend.total(inflation * diagonal)
     if design.shift_norms is not None:
         taken = inflation * square(backend, design.shift_norms)
-        raw_condition = condition + order * xp.sum(taken, axis=-2, keepdims=True)
+        raw_condition = condition + order * backend.total(taken)
 
     def apply(vector: Array) -> Array:
-        return backend.matmul(factor, backend.matmul(backend.adjoint(factor), vector))
+        return backend.matmul(factor, backend.matmul(backend.conj(factor), vector, -2))
 
     if sharpen:
         probes = _probes(design, inflation * diagonal)
@@ -105,7 +101,7 @@ def constrain(design: Design, factor: Array) -> Array:
     """Make every dual solution orthogonal to the intercept's column, which frees the intercept."""
     backend = design.backend
     roots = backend.cast(design.roots, design.dtype)
-    normal = backend.matmul(backend.adjoint(factor), roots)
+    normal = backend.inner(factor, roots)
     normal = normal / nonzero(backend, norm(backend, normal))
     return factor - backend.matmul(factor, normal) * backend.adjoint(normal)
 
@@ -120,15 +116,15 @@ def invert_by_larger(design: Design, limits: Limits) -> Inverse:
     alpha = (
         backend.full((1, 1, 1, 1), 0.0, design.real_dtype) if design.alpha is None else design.alpha
     )
-    larger = backend.gram(backend.adjoint(b))
-    factor = backend.inverse_factor(larger, _diagonal(design, larger) + alpha)
+    larger = backend.gram(b, -1)
+    factor = backend.inverse_factor(larger, backend.diagonal(larger) + alpha)
 
     def apply(vector: Array) -> Array:
         half = backend.matmul(backend.adjoint(factor), backend.matmul(b, vector))
         return (vector - backend.inner(b, backend.matmul(factor, half))) / alpha
 
     diagonal = sum_squares(backend, b).mT + alpha
-    spread = raw = xp.sum(diagonal, axis=-2, keepdims=True) / alpha
+    spread = raw = backend.total(diagonal) / alpha
     if design.shift_norms is not None:
         raw = spread + sum_squares(backend, design.shift_norms) / alpha
     # The subtraction costs a power of the unscaled condition number beyond the usual two, and the

@@ -8,6 +8,8 @@ special case. A rank-deficient problem is differentiated at fixed rank.
 Only `F @ F.mH` has a meaning, so the change of the factor F is one of many that are equally right.
 """
 
+from collections.abc import Callable
+
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array, Options, Problem, Solution
 from lsq_xp._solver.arrays import nonzero
@@ -37,15 +39,17 @@ def harmless(backend: Backend, options: Options, problem: Problem) -> Problem:
 
 def tangents(
     backend: Backend, options: Options, problem: Problem, solution: Solution, change: Problem
-) -> tuple[Array, Array, Array]:
-    """The changes of `coef`, `intercept` and `factor`. A change that is `None` is zero."""
-    terms = _Terms(
-        Design(backend, options, harmless(backend, options, problem), options.bits),
-        solution,
-        change,
-    )
+) -> tuple[Array, Array, Array | None]:
+    """The changes of `coef`, `intercept` and, if the options ask, `factor`.
+
+    A change that is `None` is zero.
+    """
+    cleaned = harmless(backend, options, problem)
+    if problem.weights is None and not (options.intercept or options.omit):
+        cleaned = cleaned._replace(X=problem.X)  # no copy is needed, as `_Terms` masks its products
+    terms = _Terms(Design(backend, options, cleaned, options.bits), solution, change)
     xp, design = backend.xp, terms.design
-    coef, factor, pull = terms.tall() if design.tall else terms.wide()
+    coef, factor, pull = (terms.tall if design.tall else terms.wide)(options.factor)
     intercept = xp.zeros_like(solution.intercept)
     if options.intercept:
         level = backend.inner(terms.unit, pull) / nonzero(backend, design.weight_root)
@@ -53,7 +57,7 @@ def tangents(
     return (
         xp.where(terms.failed, 0.0, coef),
         xp.where(terms.failed, 0.0, intercept),
-        xp.where(terms.all_failed, 0.0, factor),
+        None if factor is None else xp.where(terms.all_failed, 0.0, factor),
     )
 
 
@@ -67,8 +71,9 @@ class _Terms:
         self.all_failed = xp.all(self.failed, axis=-1, keepdims=True)
         self.coef = xp.where(self.failed, 0.0, solution.coef)
         self.factor = xp.where(self.all_failed, 0.0, solution.factor)
-        self.deficient = xp.max(solution.rank, axis=-1, keepdims=True) < full_rank(design)
-        self.a = design.block()
+        rank = xp.max(solution.rank, axis=-1, keepdims=True)
+        self.deficient = (rank < full_rank(design)) & ~self.all_failed
+        self.a, self.b = design.block(), design.targets()
         self.unit = backend.cast(design.roots / nonzero(backend, design.weight_root), design.dtype)
 
         def weighted(array: Array | None) -> Array | None:
@@ -76,7 +81,7 @@ class _Terms:
 
         self.d_a, self.d_alpha = weighted(change.X), change.alpha
         # The change of the residual at fixed coefficients.
-        self.drift = xp.zeros_like(self.a[..., :1]) if change.y is None else weighted(change.y)
+        self.drift = xp.zeros_like(self.b) if change.y is None else weighted(change.y)
         if self.d_a is not None:
             self.drift = self.drift - backend.matmul(self.d_a, self.coef)
         self.growth = None  # of each weight, relative to itself
@@ -85,76 +90,95 @@ class _Terms:
                 design.weights == 0, 0.0, change.weights / nonzero(backend, design.weights)
             )
 
+    def _times(self, vectors: Array, *, adjoint: bool = False) -> Array:
+        """`A @ vectors`, or with `A.mH`. Masked on both sides, so NaN passes in neither direction."""
+        xp, product = self.design.xp, self.backend.inner if adjoint else self.backend.matmul
+        return xp.where(self.all_failed, 0.0, product(self.a, xp.where(self.all_failed, 0.0, vectors)))
+
+    def _back(self, vectors: Array) -> Array:
+        return self._times(vectors, adjoint=True)
+
     def _centred(self, vectors: Array) -> Array:
         if not self.design.options.intercept:
             return vectors
         return vectors - self.unit * self.backend.inner(self.unit, vectors)
 
     def _residual(self) -> Array:
-        return self._centred(self.design.targets() - self.backend.matmul(self.a, self.coef))
+        return self._centred(self.b - self._times(self.coef))
 
     def _solve(self, vectors: Array) -> Array:
         return self.backend.matmul(self.factor, self.backend.inner(self.factor, vectors))
 
-    def _if_deficient(self, array: Array) -> Array:
-        return self.design.xp.where(self.deficient, array, 0.0)
+    def _if_deficient(self, compute: Callable[[], Array], rows: int, columns: int) -> Array:
+        """A term that is zero at full rank, and is then not computed."""
+        backend, design = self.backend, self.design
+        zeros = backend.full((*design.batch, rows, columns), 0.0, design.dtype)
+        return backend.when(self.deficient, compute, zeros)
 
-    def tall(self) -> tuple[Array, Array, Array]:
+    def tall(self, with_factor: bool) -> tuple[Array, Array | None, Array]:
         """With S the inverse of `A.mH @ A + alpha`, the condition is `A.mH @ r = alpha * coef`."""
-        a, d_a, coef, factor = self.a, self.d_a, self.coef, self.factor
-        matmul, inner = self.backend.matmul, self.backend.inner
-        residual, basis, squared = self._residual(), matmul(a, factor), inner(factor, factor)
-        pull = self.drift if self.growth is None else self.drift + self.growth * residual
-        force, stretch = inner(a, pull), self.design.xp.zeros_like(factor)
-        if self.growth is not None:
-            stretch = stretch + inner(basis, self.growth * basis)
-        if self.d_alpha is not None:
-            force, stretch = force - self.d_alpha * coef, stretch + self.d_alpha * squared
-        if d_a is None:
-            return self._solve(force), -matmul(factor, stretch) / 2, pull
+        backend, d_a, coef, factor = self.backend, self.d_a, self.coef, self.factor
+        matmul, inner, order = backend.matmul, backend.inner, self.design.order
 
-        cross = inner(matmul(d_a, factor), basis)
-        stretch = stretch + cross + self.backend.adjoint(cross)
+        def outside() -> Array:
+            return backend.eye(order, coef.dtype) - matmul(factor, backend.adjoint(self._back(self._times(factor))))
+
+        null = None if d_a is None else self._if_deficient(outside, order, order)
 
         def turned(vectors: Array) -> Array:
-            """How vectors in the row space move as that space turns."""
-            image = inner(d_a, matmul(a, self._solve(self._if_deficient(vectors))))
-            return image - self._solve(inner(a, matmul(a, image)))
+            """How vectors of the row space move as that space turns."""
+            image = self._if_deficient(lambda: self._times(self._solve(vectors)), self.design.rows, vectors.shape[-1])
+            return matmul(null, inner(d_a, image))
 
-        d_coef = self._solve(force + inner(d_a, residual)) + turned(coef)
-        return d_coef, turned(factor) - matmul(factor, stretch) / 2, pull
-
-    def wide(self) -> tuple[Array, Array, Array]:
-        """With T the inverse of `A @ A.mH + alpha`, `coef = A.mH @ dual` for `dual = T @ b`."""
-        a, d_a, factor, alpha, xp = self.a, self.d_a, self.factor, self.design.alpha, self.design.xp
-        matmul, inner = self.backend.matmul, self.backend.inner
-        dual, basis = self._solve(self.design.targets()), inner(a, factor)
-        # The residual is alpha * dual, plus what dependent rows leave unreachable.
-        residual = unreachable = self._if_deficient(self._residual())
-        if alpha is not None:
-            residual = xp.where(self.deficient, residual, alpha * dual)
-            unreachable = residual - alpha * dual
+        residual = self._residual()
         pull = self.drift if self.growth is None else self.drift + self.growth * residual
-
-        force, stretch, d_factor = pull, xp.zeros_like(factor), xp.zeros_like(factor)
-        direct = xp.zeros_like(self.coef)
-        turn = xp.zeros_like(factor)  # of the column space
+        force = self._back(pull)
         if self.d_alpha is not None:
-            force, stretch = (
-                force - self.d_alpha * dual,
-                stretch + self.d_alpha * inner(factor, factor),
-            )
+            force = force - self.d_alpha * coef
+        d_coef = self._solve(force) if d_a is None else self._solve(force + inner(d_a, residual)) + turned(coef)
+        if not with_factor:
+            return d_coef, None, pull
+
+        basis, stretch = self._times(factor), self._penalty_stretch()
         if self.growth is not None:
-            turn = self.growth * factor
-            d_factor = -turn / 2
-            if alpha is not None:
-                stretch = stretch - alpha * inner(factor, turn)
+            stretch = stretch + inner(basis, self.growth * basis)
+        if d_a is None:
+            return d_coef, -matmul(factor, stretch) / 2, pull
+        cross = inner(matmul(d_a, factor), basis)
+        return d_coef, turned(factor) - matmul(factor, stretch + cross + backend.adjoint(cross)) / 2, pull
+
+    def _penalty_stretch(self) -> Array:
+        """The penalty's part of `F.mH @ (change of the Gram matrix) @ F`."""
+        if self.d_alpha is None:
+            return self.design.xp.zeros_like(self.factor)
+        return self.d_alpha * self.backend.inner(self.factor, self.factor)
+
+    def wide(self, with_factor: bool) -> tuple[Array, Array | None, Array]:
+        """With T the inverse of `A @ A.mH + alpha`, `coef = A.mH @ dual` for `dual = T @ b`."""
+        backend, d_a, factor, alpha, xp = self.backend, self.d_a, self.factor, self.design.alpha, self.design.xp
+        matmul, inner = backend.matmul, backend.inner
+        dual = self._solve(self.b)
+        # The residual is alpha * dual, plus what dependent rows leave unreachable.
+        reached = xp.zeros_like(dual) if alpha is None else alpha * dual
+        unreachable = self._if_deficient(lambda: self._residual() - reached, *dual.shape[-2:])
+        pull = self.drift if self.growth is None else self.drift + self.growth * (reached + unreachable)
+        force = pull if self.d_alpha is None else pull - self.d_alpha * dual
+        direct = xp.zeros_like(self.coef)
         if d_a is not None:
             direct = inner(d_a, dual)
-            force = force - matmul(a, direct) + self._solve(matmul(a, inner(d_a, unreachable)))
+            force = force - self._times(direct) + self._solve(self._times(inner(d_a, unreachable)))
+        d_coef = direct + self._back(self._solve(force))
+        if not with_factor:
+            return d_coef, None, pull
+
+        stretch, basis = self._penalty_stretch(), self._back(factor)
+        grown = turn = xp.zeros_like(factor) if self.growth is None else self.growth * factor
+        if alpha is not None:
+            stretch = stretch - alpha * inner(factor, grown)
+        if d_a is not None:
             cross = inner(inner(d_a, factor), basis)
-            stretch = stretch + cross + self.backend.adjoint(cross)
+            stretch = stretch + cross + backend.adjoint(cross)
             turn = turn + matmul(matmul(d_a, basis), inner(factor, factor))
-        turn = self._if_deficient(turn)
-        d_factor = d_factor + self._centred(turn - matmul(a, inner(a, self._solve(turn))))
-        return direct + inner(a, self._solve(force)), d_factor - matmul(factor, stretch) / 2, pull
+        turn = xp.where(self.deficient, turn, 0.0)  # of the column space
+        turned = self._centred(turn - self._times(self._back(self._solve(turn))))
+        return d_coef, turned - (grown + matmul(factor, stretch)) / 2, pull

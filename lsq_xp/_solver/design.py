@@ -8,8 +8,8 @@ import operator
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from lsq_xp._backends.base import Backend, spans
-from lsq_xp._problem import Array, Options, Problem, batch_shape, tree_map
+from lsq_xp._backends.base import Backend
+from lsq_xp._problem import Array, Options, Problem, batch_shape, spans, tree_map
 from lsq_xp._solver.arrays import join, nonzero, norm, pairwise, root, square, sum_squares
 
 ALL = slice(None)
@@ -21,8 +21,8 @@ class Moments(NamedTuple):
     gram: Array | None  # A.mH @ A
     gradient: Array  # A.mH @ r
     misfit: Array  # |r|**2
+    magnitude: Array  # sum(|r|)
     level: Array | None  # roots.T @ r, with an intercept
-    magnitude: Array | None  # sum(|r|), on the first pass
 
 
 class Design:
@@ -166,7 +166,7 @@ class Design:
     def intercept(self, coef: Array) -> Array:
         """The intercept that goes with `coef`, up to the rounding of the means."""
         x_mean, y_mean = self.means
-        return y_mean - self.backend.inner(self.xp.conj(x_mean.mT), coef)
+        return y_mean - self.backend.long_product(x_mean, coef)
 
     # Blocks
 
@@ -198,20 +198,16 @@ class Design:
 
     def moments(self, coef: Array | None = None, *, gram: bool = False) -> Moments:
         """One pass over a tall problem. The first is the one without `coef`."""
-        backend, xp = self.backend, self.xp
+        backend = self.backend
 
         def of_block(span: slice) -> Moments:
             a, residual = self.block(span), self.targets(span)
-            product = backend.gram(a) if gram else None
-            level = magnitude = None
-            if coef is None:
-                magnitude = xp.sum(xp.abs(residual), axis=-2, keepdims=True)
-            else:
+            if coef is not None:
                 residual = residual - backend.matmul(a, coef)
+            level = None
             if self.options.intercept:
                 level = backend.inner(backend.cast(self.roots[..., span, :], self.dtype), residual)
-            misfit = sum_squares(backend, residual)
-            return Moments(product, backend.inner(a, residual), misfit, level, magnitude)
+            return Moments(backend.gram(a) if gram else None, *backend.moments(a, residual), level)
 
         blocks = self.gram_spans() if gram else self.spans()
         return pairwise(partial(tree_map, operator.add), map(of_block, blocks))
@@ -220,9 +216,7 @@ class Design:
         """The smaller Gram matrix: `A.mH @ A` if tall, `A @ A.mH` if wide."""
         backend = self.backend
         blocks = map(self.block, self.gram_spans())
-        return pairwise(
-            operator.iadd, (backend.gram(a if self.tall else backend.adjoint(a)) for a in blocks)
-        )
+        return pairwise(operator.iadd, (backend.gram(a, -2 if self.tall else -1) for a in blocks))
 
     def projected_gram(self, factor: Array) -> Array:
         """The Gram matrix of `A @ factor`, for a tall problem."""
@@ -241,7 +235,7 @@ class Design:
             part = backend.inner(a, dual)
             parts.append(part if coef is None else coef[..., span, :] + part)
             if predict:
-                products.append(backend.inner(backend.adjoint(a), parts[-1]))
+                products.append(backend.long_product(a, parts[-1]))
         return join(backend, parts, -2), pairwise(operator.add, products) if predict else None
 
     def residual_norm(self, coef: Array | None, *, centre: bool) -> Array:

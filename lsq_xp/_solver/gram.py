@@ -4,6 +4,7 @@ The size of the refinement's step is the evidence that the answer meets the cont
 only when the working precision is higher than the data's.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -46,6 +47,8 @@ def _refine(design: Design, step: Callable[[State], State], state: State) -> Sta
         moving = design.backend.cast(xp.any(state.active, axis=-1), design.real_dtype)
         return xp.mean(moving) > WORTH_A_PASS
 
+    if math.prod(design.batch) > design.backend.most_refined:
+        return step(state)
     return design.backend.refine(step, state, again, MAX_SOLVES - 1)
 
 
@@ -56,7 +59,7 @@ def _spare_digits(design: Design, inverse: Inverse, limits: Limits) -> bool:
 
 
 def _sum(design: Design, a: Array) -> Array:
-    return design.xp.sum(a, axis=-2, keepdims=True)
+    return design.backend.total(a)
 
 
 def _solve_tall(

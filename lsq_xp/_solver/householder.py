@@ -1,5 +1,7 @@
 """QR of a long matrix as a tree of short ones, so that its error does not grow with the length."""
 
+from functools import partial
+
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array
 
@@ -7,19 +9,27 @@ from lsq_xp._problem import Array
 LEAF = 512
 
 
-def long_qr(backend: Backend, a: Array, *, basis: bool = True) -> tuple[Array | None, Array]:
+def long_qr(
+    backend: Backend, a: Array, *, basis: bool = True, split: bool = True
+) -> tuple[Array | None, Array]:
     """The reduced Q and R of `a`. Without `basis`, Q is not formed and R has the same bits."""
     xp = backend.xp
     *batch, rows, order = a.shape
-    leaves = rows // max(LEAF // 2, 16 * order)
+    leaves, shards = rows // max(LEAF // 2, 16 * order), backend.shards(rows)
+    if (
+        shards > 1 and split and rows >= 2 * shards * order
+    ):  # each device first reduces its own rows
+        leaves, reduce = shards, partial(long_qr, backend, basis=basis, split=False)
+    else:
+        reduce = backend.qr if basis else lambda stack: (None, backend.triangle(stack))
     if leaves < 2:
-        return backend.qr(a) if basis else (None, backend.triangle(a))
+        return reduce(a)
     leaf = rows // leaves
     whole = leaves * leaf
     stack = xp.reshape(a[..., :whole, :], (*batch, leaves, leaf, order))
-    q, r = backend.qr(stack) if basis else (None, backend.triangle(stack))
+    q, r = reduce(stack)
     short = xp.concat([xp.reshape(r, (*batch, leaves * order, order)), a[..., whole:, :]], axis=-2)
-    top, r = long_qr(backend, short, basis=basis)
+    top, r = long_qr(backend, short, basis=basis, split=False)
     if top is None:
         return None, r
     mixing = xp.reshape(top[..., : leaves * order, :], (*batch, leaves, order, order))

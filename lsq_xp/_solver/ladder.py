@@ -55,7 +55,9 @@ def climb(backend: Backend, options: Options, problem: Problem) -> Solution:
             break
         mask = backend.xp.any(solution.status == DOUBTFUL, axis=(-2, -1))
         size = backend.piece // _elements(options, problem)
-        solution = backend.redo(mask, partial(_step, backend, *rung), problem, solution, size)
+        solution = backend.redo(
+            mask, partial(_step, backend.for_rare_work(), *rung), problem, solution, size
+        )
     return solution
 
 

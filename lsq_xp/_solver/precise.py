@@ -30,7 +30,9 @@ def gradient(design: Design, coef: Array) -> Array:
         return head, values - head
 
     # The weights go with the residual, and the shift is cut apart from X, so that X is not rounded.
-    residual = (design.targets() - backend.matmul(design.block(), coef)) * design.roots
+    residual = design.targets() - backend.matmul(design.block(), coef)
+    if design.weights is not None:
+        residual = residual * design.roots
     X = design.present(design.problem.X)
     centred = X if shift is None else design.present(X - shift)
     head, tail = split(X, centred)

@@ -5,8 +5,8 @@ It squares nothing, so it also takes magnitudes whose squares are out of range.
 
 from functools import partial
 
-from lsq_xp._backends.base import Backend, spans
-from lsq_xp._problem import Array, Problem, Solution
+from lsq_xp._backends.base import Backend
+from lsq_xp._problem import Array, Problem, Solution, spans
 from lsq_xp._solver.arrays import join, nonzero, norm, pairwise
 from lsq_xp._solver.cholesky import constrain
 from lsq_xp._solver.design import Design

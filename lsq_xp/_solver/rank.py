@@ -33,7 +33,7 @@ def reveal(
     # A pivot of exactly zero would only send a stack down the slow path of its library.
     tiny = epsilon(64) ** 2
     factor = backend.invert_upper(xp.where((identity != 0) & (triangle == 0), tiny, triangle))
-    bound = order * sum_squares(backend, factor, (-2, -1))
+    bound = order * backend.total(backend.row_squares(factor))
     plain = Revealed(
         factor,
         xp.zeros_like(factor) + identity,
@@ -42,9 +42,7 @@ def reveal(
     )
     unclear = ~(bound * (2 * max(cutoff, tiny)) ** 2 <= 1)[..., 0, 0]
     truncate = partial(_truncate, backend, cutoff, bits)
-    return backend.redo(
-        unclear, truncate, (triangle, scale, probe, factor), plain, designs * sharers
-    )
+    return backend.redo(unclear, truncate, (triangle, scale, probe, factor), plain, None)
 
 
 def _truncate(backend: Backend, cutoff: float, bits: int, inputs: tuple[Array, ...]) -> Revealed:

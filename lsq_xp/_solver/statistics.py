@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array, Options, Statistics
-from lsq_xp._solver.arrays import nonzero, real, root
+from lsq_xp._solver.arrays import nonzero, root
 from lsq_xp._solver.limits import epsilon
 from lsq_xp._status import INVALID_DATA
 
@@ -46,7 +46,7 @@ def statistics(backend: Backend, options: Options, sums: Sums, status: Array) ->
     spare = solved & (dof > xp.clip(sums.used * epsilon(options.bits) ** 0.5, max=0.5))
     sigma = residual / xp.sqrt(xp.where(spare, dof, 1.0))
     known, scale = sums.known[..., :-1, :] & spare, sums.scale * sigma
-    deviation = root(backend, xp.abs(real(backend, xp.linalg.diagonal(sums.cov))))[..., None]
+    deviation = root(backend, xp.abs(backend.diagonal(sums.cov)))
     cov = scale[..., None, :] * sums.cov[..., None] * scale[..., None, :, :]
 
     def given(condition: Array, value: Array) -> Array:

@@ -1,0 +1,165 @@
+"""Loops and branches in XLA, arranged so that a sharded batch never leaves its devices."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from lsq_xp._backends.jax_.primitives import JaxPrimitives
+from lsq_xp._problem import Array, Options, Problem, batch_shape, tree_map
+
+T = TypeVar("T")
+
+# A hard problem costs up to sixty easy ones, and so does each empty place in its piece. This share
+# of the batch keeps one alone under a fifth of the time, and the loop over all of them short.
+SHARE = 512
+# Pieces smaller than this many elements would be all overhead.
+SMALLEST_PIECE = 2**10
+# Elements of a shared design that are expanded at once, for problems with weights of their own.
+EXPANDED = 2**22
+
+
+def _varying_like(flag: Array, tree: Any) -> Any:
+    """The same values. Under `shard_map` their types now vary over the mesh as that of `flag` does."""
+    return jax.tree.map(lambda a: jnp.where(flag, a, a), tree)
+
+
+class _Shards:
+    """A batch seen as one row of problems for each device, so that indexing stays within a row."""
+
+    def __init__(self, backend: JaxPrimitives, batch: tuple[int, int]) -> None:
+        self.batch = batch
+        self.count = backend.shards(batch[0] if batch[0] > 1 else batch[1])
+        self.length = batch[0] * batch[1] // self.count
+
+    def split(self, array: Array) -> Array:
+        return array.reshape(self.count, -1, *array.shape[2:])
+
+    def take(self, places: Array, array: Array) -> Array:
+        """The problems at these places of each row, along P."""
+        designs, sharers = array.shape[:2]
+        if designs * sharers == 1:
+            return array
+        if designs < self.batch[0]:
+            found = array[0][places % sharers]
+        else:
+            places = places // (self.batch[1] // sharers)
+            found = jax.vmap(lambda row, own: row.at[own].get(mode="clip"))(
+                self.split(array), places
+            )
+        return found.reshape(-1, 1, *array.shape[2:])
+
+    def cut(self, start: Array, size: int, array: Array) -> Array:
+        """`take` for consecutive places."""
+        if array.shape[:2] != self.batch:
+            return self.take(jnp.broadcast_to(start + jnp.arange(size), (self.count, size)), array)
+        return lax.dynamic_slice_in_dim(self.split(array), start, size, 1).reshape(
+            -1, 1, *array.shape[2:]
+        )
+
+    def put(self, places: Array, rows: Array, values: Array) -> Array:
+        values = jnp.broadcast_to(values, (places.size, 1, *rows.shape[2:])).astype(rows.dtype)
+        return jax.vmap(lambda row, own, new: row.at[own].set(new, mode="drop"))(
+            rows, places, self.split(values)
+        )
+
+    def join(self, rows: Array) -> Array:
+        return rows.reshape(*self.batch, *rows.shape[2:])
+
+
+class Control(JaxPrimitives):
+    most_refined = 63  # XLA copies the data into a loop
+
+    def _loop(
+        self, body: Callable[[T], T], state: T, go: Callable[[Array, T], Array], flag: Array
+    ) -> T:
+        def start(array: Array | None, shape: Any) -> Array:
+            if shape is None:
+                return None
+            return jnp.broadcast_to(0 if array is None else array, shape.shape).astype(shape.dtype)
+
+        body = jax.jit(body)  # traced once for both uses
+        state = jax.tree.map(start, state, jax.eval_shape(body, state), is_leaf=lambda a: a is None)
+        carry = _varying_like(flag, (0, state))
+        return lax.while_loop(lambda c: go(*c), lambda c: (c[0] + 1, body(c[1])), carry)[1]  # type: ignore[no-any-return]
+
+    def repeat(self, body: Callable[[T], T], state: T, again: Callable[[T], Array], most: int) -> T:
+        return self._loop(body, state, lambda turn, s: (turn < most) & again(s), again(state))
+
+    def refine(self, body: Callable[[T], T], state: T, again: Callable[[T], Array], most: int) -> T:
+        return self._loop(
+            body, state, lambda turn, s: (turn == 0) | (turn < most) & again(s), again(state)
+        )
+
+    def when(self, condition: Array, compute: Callable[[], Array], otherwise: Array) -> Array:
+        needed = condition.any()
+        otherwise = _varying_like(needed, otherwise)
+        return lax.cond(needed, lambda: jnp.where(condition, compute(), otherwise), lambda: otherwise)
+
+    def batch_piece(self, problem: Problem, options: Options) -> int:
+        expands = batch_shape(problem)[1] > 1 and (problem.weights is not None or options.omit)
+        return EXPANDED if expands else self.piece
+
+    def in_pieces(self, solve: Callable[[Problem], T], problem: Problem, size: int) -> T:
+        shards = _Shards(self, batch_shape(problem))
+        if shards.length <= max(size, 1):
+            return solve(problem)
+        pieces = -(-shards.length // max(size, 1))
+        size = -(-shards.length // pieces)
+
+        @jax.jit  # traced once for both uses
+        def solved(start: Array, problem: Problem) -> T:
+            return solve(tree_map(partial(shards.cut, start, size), problem))
+
+        def piece(turn: Array, rows: T) -> T:
+            start = jnp.minimum(
+                turn * size, shards.length - size
+            )  # the last overlaps its neighbour
+            return tree_map(  # type: ignore[no-any-return]
+                lambda old, new: lax.dynamic_update_slice_in_dim(old, shards.split(new), start, 1),
+                rows,
+                solved(start, problem),
+            )
+
+        shapes = jax.eval_shape(solved, jnp.minimum(0, 0), problem)
+        empty = tree_map(
+            lambda s: jnp.zeros((shards.count, shards.length, *s.shape[2:]), s.dtype), shapes
+        )
+        return tree_map(shards.join, lax.fori_loop(0, pieces, piece, empty))  # type: ignore[no-any-return]
+
+    def redo(
+        self, mask: Array, solve: Callable[[Any], T], inputs: Any, results: T, size: int | None
+    ) -> T:
+        shards, needed = _Shards(self, mask.shape), mask.any()
+        results = _varying_like(needed, results)
+        rows, columns = inputs[0].shape[-2:]
+        share = max(shards.length // SHARE, SMALLEST_PIECE // (rows * columns), 1)
+        size = shards.length if size is None else min(share, max(size, 1))
+
+        def all_at_once() -> T:
+            def chosen(new: Array, old: Array) -> Array:
+                return jnp.where(mask[..., None, None], new.astype(old.dtype), old)
+
+            return tree_map(chosen, solve(inputs), results)  # type: ignore[no-any-return]
+
+        def piece_by_piece() -> T:
+            seen = jnp.cumsum(shards.split(mask), axis=1, dtype=jnp.int32)
+
+            def piece(turn: Array, rows: T) -> T:
+                wanted = turn * size + 1 + jnp.arange(size, dtype=jnp.int32)
+                # Past the last of a row the place is out of range: it is read clipped and not written.
+                places = jax.vmap(lambda row: jnp.searchsorted(row, wanted))(seen)
+                found = solve(tree_map(partial(shards.take, places), inputs))
+                return tree_map(partial(shards.put, places), rows, found)  # type: ignore[no-any-return]
+
+            turns = -(-seen[:, -1].max() // size)
+            return tree_map(
+                shards.join, lax.fori_loop(0, turns, piece, tree_map(shards.split, results))
+            )  # type: ignore[no-any-return]
+
+        return lax.cond(
+            needed, all_at_once if size >= shards.length else piece_by_piece, lambda: results
+        )  # type: ignore[no-any-return]
