@@ -1,11 +1,13 @@
 """Folding any broadcast batch into the four axes of a `Problem`, and unfolding its results."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from lsq_xp._problem import Array, Problem
+from lsq_xp._problem import Array, Options, Problem, Solution, tree_map
 
 
 class Layout:
@@ -51,6 +53,16 @@ class Layout:
             lengths[axis] = 1
         array = self.xp.reshape(array, tuple(lengths[axis] for axis in self.order))
         return self.xp.permute_dims(array, tuple(self.order.index(i) for i in range(len(lengths))))
+
+
+def solve_mapped(
+    xp: Any, solve: Callable[[Problem], Solution], options: Options, problem: Problem
+) -> Solution:
+    """Solve a problem to which `vmap` has added a leading axis, as one larger batch."""
+    layout = Layout(xp, problem, separate=options.omit)
+    found = solve(tree_map(layout.fold, problem))
+    shared = tree_map(partial(layout.unfold, per_target=False), found[4:])
+    return Solution(*tree_map(layout.unfold, found[:4]), *shared)
 
 
 def with_axes(array: Array, axes: int) -> Array:

@@ -109,7 +109,16 @@ def lstsq(
     # Targets that share a design share its factor too, unless their gaps differ.
     shared = math.prod(batch) * targets > math.prod(X.shape[:-2])
     split = present is not None or (omit and shared and backend.may_hold_nan(y))
-    fit = backend.run(fit_linear, (options, many, split), (2, 1 + many, 1, 0, 1 + many), X, y, weights, alpha, present)
+    fit = backend.run(
+        fit_linear,
+        (options, many, split),
+        (2, 1 + many, 1, 0, 1 + many),
+        X,
+        y,
+        weights,
+        alpha,
+        present,
+    )
 
     failures = _checks.count_failures(backend, fit.status)
     # A negative weight or penalty always fails its problem, so a clean batch needs no look at them.

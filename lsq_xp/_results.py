@@ -161,7 +161,12 @@ class LinearFit(Result):
                 f"X must have the {coef.shape[axis]} columns that were fitted, got shape {tuple(X.shape)}"
             )
         _checks.broadcast(X=tuple(X.shape[:-2]), coef=tuple(coef.shape[:axis]))
-        return arguments.backend.run(_predict, (dtype, self._many_targets), (2, -axis, -axis - 1), X, coef, intercept)
+        # With an axis for them, the rows count as a batch axis, and keep their sharding.
+        many, rows = self._many_targets, (..., None, *(slice(None),) * -axis)
+        core = 1, -axis, -axis - 1
+        return arguments.backend.run(
+            _predict, (dtype, many), core, X, coef[rows], intercept[rows[:-1]]
+        )
 
 
 def _predict(
@@ -169,10 +174,9 @@ def _predict(
 ) -> Array:
     if not many:
         coef, intercept = coef[..., None], intercept[..., None]
+    coef = coef[..., 0, :, :]
     axes = max(X.ndim, coef.ndim)
     X, coef = (with_axes(backend.cast(array, dtype), axes) for array in (X, coef))
     layout = Layout(backend.xp, Problem(X, coef), separate=False)
-    fitted = (
-        layout.unfold(backend.multiply(layout.fold(X), layout.fold(coef))) + intercept[..., None, :]
-    )
+    fitted = layout.unfold(backend.multiply(layout.fold(X), layout.fold(coef))) + intercept
     return fitted if many else fitted[..., 0]

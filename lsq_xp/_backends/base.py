@@ -55,7 +55,13 @@ class Backend(Algebra):
         """Local settings under which all the work runs. NaN is expected there, so it is quiet."""
         return np.errstate(all="ignore")
 
-    def run(self, function: Callable[..., T], static: tuple[Any, ...], core: tuple[int, ...], *arrays: Any) -> T:
+    def run(
+        self,
+        function: Callable[..., T],
+        static: tuple[Any, ...],
+        core: tuple[int, ...],
+        *arrays: Any,
+    ) -> T:
         """Call `function(self, *static, *arrays)`, compiled if the library compiles.
 
         `core` says how many of each array's last axes are not batch axes.
@@ -69,11 +75,15 @@ class Backend(Algebra):
 
     def certainly(self, condition: Array) -> bool:
         """True if `condition` holds everywhere and that is cheap to find out. It saves work."""
-        return bool(self.xp.all(condition))
+        return self.concrete(condition) and bool(self.xp.all(condition))
 
     def when(self, condition: Array, compute: Callable[[], Array], otherwise: Array) -> Array:
         """`where(condition, compute(), otherwise)`, skipping the computation if none needs it."""
-        return otherwise if self.certainly(~condition) else self.xp.where(condition, compute(), otherwise)
+        return (
+            otherwise
+            if self.certainly(~condition)
+            else self.xp.where(condition, compute(), otherwise)
+        )
 
     def at_most(self, counts: Array, bound: int) -> int:
         """A number that no count exceeds, and `bound` if shapes may not depend on values."""
@@ -82,7 +92,8 @@ class Backend(Algebra):
     def repeat(self, body: Callable[[T], T], state: T, again: Callable[[T], Array], most: int) -> T:
         """Apply `body` while `again(state)` holds, up to `most` times."""
         for _ in range(most):
-            if not again(state):
+            wanted = again(state)
+            if self.concrete(wanted) and not wanted:
                 break
             state = body(state)
         return state
@@ -124,6 +135,8 @@ class Backend(Algebra):
         Only those problems are worked on, `size` at a time or all at once. `results` may be overwritten.
         """
         xp = self.xp
+        if not self.concrete(mask):
+            return self.select(mask, solve(inputs), results)
         (flat,) = xp.nonzero(xp.reshape(mask, (-1,)))
         count = flat.shape[0]
         size = count if size is None else max(size, 1)
@@ -138,6 +151,12 @@ class Backend(Algebra):
         for place, piece in zip(places, pieces, strict=True):
             tree_map(partial(self.put, *place), results, piece)
         return results
+
+    def select(self, mask: Array, new: T, old: T) -> T:
+        def chosen(new: Array, old: Array) -> Array:
+            return self.xp.where(mask[..., None, None], self.cast(new, old.dtype), old)
+
+        return tree_map(chosen, new, old)  # type: ignore[no-any-return]
 
     def take(self, p: Array, q: Array, array: Array) -> Array:
         """The problems at these places, along P. An array shared by all stays shared."""

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import array_api_compat.torch as xp
@@ -12,7 +13,8 @@ import torch
 from lsq_xp._backends.algebra import PRODUCT
 from lsq_xp._backends.base import Backend, IndexedBackend
 from lsq_xp._backends.host import HostBackend
-from lsq_xp._problem import Array, Options, Problem, Solution
+from lsq_xp._layout import solve_mapped
+from lsq_xp._problem import Array, Options, Problem, Solution, tree_map
 from lsq_xp._solver.derivative import tangents
 
 
@@ -23,9 +25,23 @@ def backend_for(arrays: dict[str, Array]) -> Backend:
     return kind.on_device_of(xp, placed)
 
 
+def _transformed(array: Array) -> bool:
+    """Whether a function of `torch.func` is tracing this tensor."""
+    return (
+        isinstance(array, torch.Tensor)
+        and torch.func.debug_unwrap(array, recurse=False) is not array
+    )
+
+
 class TorchBackend(IndexedBackend):
     piece = 2**26
     most_refined = 0  # testing for convergence would wait for the device
+
+    def __init__(self, xp: Any, device: Any) -> None:
+        super().__init__(xp, device)
+        self.autocast = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(
+            device.type
+        )
 
     def asarray(self, value: Any, dtype: Any) -> Array:
         if isinstance(value, np.ndarray):
@@ -58,9 +74,11 @@ class TorchBackend(IndexedBackend):
 
     def multiply(self, a: Array, b: Array, axes: tuple[int, int] = PRODUCT) -> Array:
         # TF32 and bfloat16 products are a setting of the whole process, and not ours to change.
-        # Double precision ignores it.
+        # Autocast can be turned off here, but not in a backward pass. Double precision ignores both.
         library = torch.backends.cuda if self.device.type == "cuda" else torch.backends.mkldnn
-        reduced = library.matmul.fp32_precision in ("tf32", "bf16") and self.widest_bits() == 64
+        reduced = library.matmul.fp32_precision in ("tf32", "bf16")
+        reduced |= self.autocast and (a.requires_grad or b.requires_grad)
+        reduced &= self.widest_bits() == 64
         dtype = torch.promote_types(a.dtype, b.dtype)
         working = torch.promote_types(dtype, torch.float64) if reduced else dtype
         return super().multiply(a.to(working), b.to(working), axes).to(dtype)
@@ -91,7 +109,7 @@ class TorchBackend(IndexedBackend):
             yield
 
     def concrete(self, array: Array) -> bool:
-        return not array.is_meta
+        return not (array.is_meta or _transformed(array))
 
     def certainly(self, condition: Array) -> bool:
         return False  # finding out would wait for the device
@@ -101,7 +119,7 @@ class TorchBackend(IndexedBackend):
 
     def differentiates(self, problem: Problem) -> bool:
         arrays = [array for array in problem if array is not None]
-        if torch.is_grad_enabled() and any(array.requires_grad for array in arrays):
+        if any(_transformed(a) or (a.requires_grad and torch.is_grad_enabled()) for a in arrays):
             return True
         return any(torch.autograd.forward_ad.unpack_dual(a).tangent is not None for a in arrays)
 
@@ -141,6 +159,21 @@ class _Solve(torch.autograd.Function):
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*problem, *output)
         ctx.save_for_forward(*problem, *output)
+
+    @staticmethod
+    def vmap(_: Any, axes: tuple[int | None, ...], *inputs: Any) -> tuple[Any, Any]:
+        backend, solve, options, *arrays = inputs
+        mapped = (
+            a if a is None else a[None] if axis is None else a.movedim(axis, 0)
+            for a, axis in zip(arrays, axes[3:], strict=True)
+        )
+        solution = solve_mapped(
+            xp, partial(backend.differentiable, solve, options), options, Problem(*mapped)
+        )[:-1]
+        size = len(solution[0])
+        return tree_map(lambda a: a.expand(size, *a.shape[1:]), solution), tree_map(
+            lambda _: 0, solution
+        )
 
     @staticmethod
     def jvp(ctx: Any, *changes: Array) -> tuple[Array, ...]:

@@ -93,7 +93,9 @@ class _Terms:
     def _times(self, vectors: Array, *, adjoint: bool = False) -> Array:
         """`A @ vectors`, or with `A.mH`. Masked on both sides, so NaN passes in neither direction."""
         xp, product = self.design.xp, self.backend.inner if adjoint else self.backend.matmul
-        return xp.where(self.all_failed, 0.0, product(self.a, xp.where(self.all_failed, 0.0, vectors)))
+        return xp.where(
+            self.all_failed, 0.0, product(self.a, xp.where(self.all_failed, 0.0, vectors))
+        )
 
     def _back(self, vectors: Array) -> Array:
         return self._times(vectors, adjoint=True)
@@ -121,13 +123,17 @@ class _Terms:
         matmul, inner, order = backend.matmul, backend.inner, self.design.order
 
         def outside() -> Array:
-            return backend.eye(order, coef.dtype) - matmul(factor, backend.adjoint(self._back(self._times(factor))))
+            return backend.eye(order, coef.dtype) - matmul(
+                factor, backend.adjoint(self._back(self._times(factor)))
+            )
 
         null = None if d_a is None else self._if_deficient(outside, order, order)
 
         def turned(vectors: Array) -> Array:
             """How vectors of the row space move as that space turns."""
-            image = self._if_deficient(lambda: self._times(self._solve(vectors)), self.design.rows, vectors.shape[-1])
+            image = self._if_deficient(
+                lambda: self._times(self._solve(vectors)), self.design.rows, vectors.shape[-1]
+            )
             return matmul(null, inner(d_a, image))
 
         residual = self._residual()
@@ -135,7 +141,11 @@ class _Terms:
         force = self._back(pull)
         if self.d_alpha is not None:
             force = force - self.d_alpha * coef
-        d_coef = self._solve(force) if d_a is None else self._solve(force + inner(d_a, residual)) + turned(coef)
+        d_coef = (
+            self._solve(force)
+            if d_a is None
+            else self._solve(force + inner(d_a, residual)) + turned(coef)
+        )
         if not with_factor:
             return d_coef, None, pull
 
@@ -145,7 +155,11 @@ class _Terms:
         if d_a is None:
             return d_coef, -matmul(factor, stretch) / 2, pull
         cross = inner(matmul(d_a, factor), basis)
-        return d_coef, turned(factor) - matmul(factor, stretch + cross + backend.adjoint(cross)) / 2, pull
+        return (
+            d_coef,
+            turned(factor) - matmul(factor, stretch + cross + backend.adjoint(cross)) / 2,
+            pull,
+        )
 
     def _penalty_stretch(self) -> Array:
         """The penalty's part of `F.mH @ (change of the Gram matrix) @ F`."""
@@ -155,13 +169,23 @@ class _Terms:
 
     def wide(self, with_factor: bool) -> tuple[Array, Array | None, Array]:
         """With T the inverse of `A @ A.mH + alpha`, `coef = A.mH @ dual` for `dual = T @ b`."""
-        backend, d_a, factor, alpha, xp = self.backend, self.d_a, self.factor, self.design.alpha, self.design.xp
+        backend, d_a, factor, alpha, xp = (
+            self.backend,
+            self.d_a,
+            self.factor,
+            self.design.alpha,
+            self.design.xp,
+        )
         matmul, inner = backend.matmul, backend.inner
         dual = self._solve(self.b)
         # The residual is alpha * dual, plus what dependent rows leave unreachable.
         reached = xp.zeros_like(dual) if alpha is None else alpha * dual
         unreachable = self._if_deficient(lambda: self._residual() - reached, *dual.shape[-2:])
-        pull = self.drift if self.growth is None else self.drift + self.growth * (reached + unreachable)
+        pull = (
+            self.drift
+            if self.growth is None
+            else self.drift + self.growth * (reached + unreachable)
+        )
         force = pull if self.d_alpha is None else pull - self.d_alpha * dual
         direct = xp.zeros_like(self.coef)
         if d_a is not None:

@@ -12,7 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lsq_xp as lsq
 
-COLLECTIVE = r"= (.*?) (?:all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter)(?:-start)?\("
+COLLECTIVE = (
+    r"= (.*?) (?:all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter)(?:-start)?\("
+)
 
 
 def largest_transfer(function, *arrays):
@@ -46,11 +48,19 @@ def batch(place, mesh):
         found = check(function, X, y, placed, 1)
         assert_array_equal(np.flatnonzero(found.status), [5, 6, 3999])
         assert found.coef.sharding.shard_shape((4000, 3)) == (1000, 3)
-    assert lsq.lstsq(placed[0], placed[1], alpha=1.0).coef.sharding.shard_shape((4000, 3)) == (1000, 3)
+    assert lsq.lstsq(placed[0], placed[1], alpha=1.0).coef.sharding.shard_shape((4000, 3)) == (
+        1000,
+        3,
+    )
     check(jax.grad(loss), X, y, placed, 1)
     check(fit, X[:1], y, (X[:1], placed[1]), 1)
     check(jax.shard_map(fit, mesh=mesh, in_specs=P("d"), out_specs=P("d")), *placed, placed, 0)
-    check(jax.shard_map(jax.grad(loss), mesh=mesh, in_specs=P("d"), out_specs=P("d")), *placed, placed, 0)
+    check(
+        jax.shard_map(jax.grad(loss), mesh=mesh, in_specs=P("d"), out_specs=P("d")),
+        *placed,
+        placed,
+        0,
+    )
 
 
 def rows(place, mesh):
@@ -72,4 +82,6 @@ if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     name, kind = sys.argv[1:]
     mesh = jax.make_mesh((4,), ("d",), (AxisType[kind],))
-    {"batch": batch, "rows": rows}[name](lambda a, *spec: jax.device_put(a, NamedSharding(mesh, P(*spec))), mesh)
+    {"batch": batch, "rows": rows}[name](
+        lambda a, *spec: jax.device_put(a, NamedSharding(mesh, P(*spec))), mesh
+    )

@@ -22,7 +22,7 @@ SIDES = pytest.mark.parametrize("shape", [(9, 3), (3, 9)], ids=["tall", "wide"])
 @pytest.fixture(params=[False, True], ids=["x32", "x64"])
 def eps(request):
     with jax.enable_x64(request.param):
-        yield float(jnp.finfo(float).eps)
+        yield float(jnp.finfo(jnp.zeros(()).dtype).eps)
 
 
 @pytest.fixture
@@ -44,18 +44,29 @@ def assert_trees_close(found, right, **tolerance):
 def test_jit_with_traced_options_and_results_as_pytrees(eps, shape):
     X, y = data(70, *shape)
     y, weights, alpha = y.at[3, 1].set(jnp.nan), y**2 + 1, jnp.linspace(0.1, 1, 70)
-    fit = jax.jit(lambda X, y, w, a: lsq.lstsq(X, y, weights=w, alpha=a, **EVERY_OPTION))(X, y, weights, alpha)
-    right = lsq.lstsq(*map(np.float64, (X, y)), weights=np.float64(weights), alpha=np.float64(alpha), **EVERY_OPTION)
+    fit = jax.jit(lambda X, y, w, a: lsq.lstsq(X, y, weights=w, alpha=a, **EVERY_OPTION))(
+        X, y, weights, alpha
+    )
+    right = lsq.lstsq(
+        *map(np.float64, (X, y)),
+        weights=np.float64(weights),
+        alpha=np.float64(alpha),
+        **EVERY_OPTION,
+    )
     assert_trees_close(fit, right, rtol=1e4 * eps, atol=1e3 * eps)
     assert fit.coef.dtype == fit.stats.cov.dtype == X.dtype
-    assert_allclose(jax.jit(lambda fit, X: fit.predict(X))(fit, X), right.predict(np.float64(X)), atol=1e3 * eps)
+    assert_allclose(
+        jax.jit(lambda fit, X: fit.predict(X))(fit, X), right.predict(np.float64(X)), atol=1e3 * eps
+    )
 
 
 def test_what_cannot_be_seen_sets_a_status(eps):
     X, y = data(4, 6, 2)
     weights, alpha = jnp.ones((4, 6)).at[1, 0].set(-1).at[2].set(0), jnp.array([0, 0, 0, -1e-3])
     fit = jax.jit(lambda w, a: lsq.lstsq(X, y, weights=w, alpha=a))(weights, alpha)
-    assert_array_equal(fit.status, [Status.OK, Status.INVALID_DATA, Status.NO_DATA, Status.INVALID_DATA])
+    assert_array_equal(
+        fit.status, [Status.OK, Status.INVALID_DATA, Status.NO_DATA, Status.INVALID_DATA]
+    )
     with pytest.raises(ValueError, match="weights must be zero or more"):
         jax.jit(lambda y: lsq.lstsq(X, y, weights=weights))(y)
     with pytest.raises(ValueError, match="cannot raise on traced values"):
@@ -65,7 +76,9 @@ def test_what_cannot_be_seen_sets_a_status(eps):
 def test_dtypes(eps):
     X, y = np.array([[1, 0], [1, 1], [1, 2]]), [1, 3, 5]
     assert lsq.lstsq(jnp.asarray(X), y).coef.dtype == jnp.zeros(()).dtype
-    fit = lsq.lstsq(jnp.asarray(X, jnp.bfloat16), jnp.asarray(y, jnp.float16), alpha=jnp.zeros((), int))
+    fit = lsq.lstsq(
+        jnp.asarray(X, jnp.bfloat16), jnp.asarray(y, jnp.float16), alpha=jnp.zeros((), int)
+    )
     assert fit.coef.dtype == jnp.float32
     assert_allclose(fit.coef, [1, 2], rtol=1e-6)
 
@@ -77,28 +90,52 @@ def test_strict_promotion_settings_do_not_reach_the_solver():
     assert_allclose(gradient.sum(axis=1), 1, rtol=1e-5)
 
 
-@pytest.mark.parametrize("axes", [(0, 0, 0, 0), (None, 0, None, None), (None, None, 0, None), (None, None, None, 0), (0, None, None, None)], ids=str)
+@pytest.mark.parametrize(
+    "axes",
+    [
+        (0, 0, 0, 0),
+        (None, 0, None, None),
+        (None, None, 0, None),
+        (None, None, None, 0),
+        (0, None, None, None),
+    ],
+    ids=str,
+)
 @pytest.mark.parametrize("policy", ["propagate", "omit"])
 def test_vmap_over_any_argument(x64, axes, policy):
     X, y = data(5, 2, 8, 3)
     y = y.at[1, 0, 2].set(jnp.nan)
-    arguments = [a if axis == 0 else a[0] for a, axis in zip((X, y, X[..., 0] ** 2, X[:, 0, 0, 0] ** 2), axes, strict=True)]
+    arguments = [
+        a if axis == 0 else a[0]
+        for a, axis in zip((X, y, X[..., 0] ** 2, X[:, 0, 0, 0] ** 2), axes, strict=True)
+    ]
 
     def fit(X, y, weights, alpha):
-        return lsq.lstsq(X, y, weights=weights, alpha=alpha, intercept=True, stats=True, nan_policy=policy)
+        return lsq.lstsq(
+            X, y, weights=weights, alpha=alpha, intercept=True, stats=True, nan_policy=policy
+        )
 
     mapped = jax.vmap(fit, axes)(*arguments)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("lsq_xp._checks.warn", lambda *_: None)
         for i in range(5):
-            own = fit(*(np.asarray(a[i] if axis == 0 else a) for a, axis in zip(arguments, axes, strict=True)))
-            assert_trees_close(jax.tree.map(lambda a, i=i: a[i], mapped), own, rtol=1e-9, atol=1e-12)
+            own = fit(
+                *(
+                    np.asarray(a[i] if axis == 0 else a)
+                    for a, axis in zip(arguments, axes, strict=True)
+                )
+            )
+            assert_trees_close(
+                jax.tree.map(lambda a, i=i: a[i], mapped), own, rtol=1e-9, atol=1e-12
+            )
 
 
 @SIDES
 def test_the_contract_under_nested_vmap(eps, shape):
     rng, dtype = np.random.default_rng(1), jnp.zeros(()).dtype
-    X = np.stack([oracle.design(rng, *shape, k) for k in rng.permutation(np.geomspace(1, 0.003 / eps, 600))]).astype(dtype)
+    X = np.stack(
+        [oracle.design(rng, *shape, k) for k in rng.permutation(np.geomspace(1, 0.003 / eps, 600))]
+    ).astype(dtype)
     y = np.stack([oracle.target(rng, a, 0.1) for a in X]).astype(dtype)
     fit = jax.jit(jax.vmap(jax.vmap(lsq.lstsq)))(X.reshape(20, 30, *shape), y.reshape(20, 30, -1))
     assert fit.ok.all()
@@ -118,7 +155,10 @@ def batch_of_qr(text):
 
 @pytest.mark.parametrize("transform", [lambda f: f, jax.vmap], ids=["jit", "vmap"])
 def test_hard_problems_are_paid_for_only_where_they_occur(transform):
-    X, y = jax.ShapeDtypeStruct((100_000, 16, 3), "float32"), jax.ShapeDtypeStruct((100_000, 16), "float32")
+    X, y = (
+        jax.ShapeDtypeStruct((100_000, 16, 3), "float32"),
+        jax.ShapeDtypeStruct((100_000, 16), "float32"),
+    )
     text = lowered(transform(lsq.lstsq), X, y)
     assert batch_of_qr(text) <= 200
     assert "stablehlo.case" in text
@@ -127,14 +167,20 @@ def test_hard_problems_are_paid_for_only_where_they_occur(transform):
 def test_a_shared_design_is_not_expanded():
     X, weights = jnp.ones((1, 500, 20)), jax.ShapeDtypeStruct((20_000, 500), "float32")
     for stats in False, True:
-        compiled = jax.jit(lambda w, s=stats: lsq.lstsq(X, w, weights=w, intercept=True, stats=s).coef).lower(weights).compile()
+        compiled = (
+            jax.jit(lambda w, s=stats: lsq.lstsq(X, w, weights=w, intercept=True, stats=s).coef)
+            .lower(weights)
+            .compile()
+        )
         assert compiled.memory_analysis().temp_size_in_bytes < 20_000 * X.nbytes / 4
 
 
 def test_pieces_of_a_shared_design(x64):
     X, y = data(701, 300, 20)
     fit = lsq.lstsq(X[:1], y, weights=y**2, intercept=True, stats=True)
-    right = lsq.lstsq(np.asarray(X[:1]), np.asarray(y), weights=np.asarray(y**2), intercept=True, stats=True)
+    right = lsq.lstsq(
+        np.asarray(X[:1]), np.asarray(y), weights=np.asarray(y**2), intercept=True, stats=True
+    )
     assert_trees_close(fit, right, rtol=1e-8, atol=1e-13)
 
 
@@ -177,7 +223,9 @@ def test_the_gradient_of_pinv(x64):
 
 
 @SIDES
-@pytest.mark.parametrize("options", [{}, {"intercept": True, "stats": True}], ids=["plain", "stats"])
+@pytest.mark.parametrize(
+    "options", [{}, {"intercept": True, "stats": True}], ids=["plain", "stats"]
+)
 def test_a_failed_problem_leaves_shared_gradients_alone(eps, shape, options):
     X, y = data(5, *shape)
     X, gaps = X.at[2, 0, 0].set(jnp.nan), jnp.zeros_like(y).at[3, 1].set(jnp.inf)
@@ -185,11 +233,18 @@ def test_a_failed_problem_leaves_shared_gradients_alone(eps, shape, options):
 
     def loss(scale, shift, alpha, count):
         own = {"weights": weights[:count] * alpha} if options else {}
-        fit = lsq.lstsq(X[:count] + scale, (y + gaps + shift)[:count], alpha=alpha, **own, **options)
-        return sum((a[:2] ** 2).sum() for a in [fit.coef, fit.intercept] + ([fit.stats.stderr] if options else []))
+        fit = lsq.lstsq(
+            X[:count] + scale, (y + gaps + shift)[:count], alpha=alpha, **own, **options
+        )
+        return sum(
+            (a[:2] ** 2).sum()
+            for a in [fit.coef, fit.intercept] + ([fit.stats.stderr] if options else [])
+        )
 
     gradient = jax.jit(jax.grad(loss, (0, 1, 2)), static_argnums=3)
-    assert_allclose(gradient(0.1, 0.2, 0.5, 5), gradient(0.1, 0.2, 0.5, 2), rtol=1e4 * eps, atol=100 * eps)
+    assert_allclose(
+        gradient(0.1, 0.2, 0.5, 5), gradient(0.1, 0.2, 0.5, 2), rtol=1e4 * eps, atol=100 * eps
+    )
 
 
 def test_scan_carries_a_fit_through_grad_and_vmap(x64):
@@ -207,7 +262,9 @@ def test_scan_carries_a_fit_through_grad_and_vmap(x64):
         return lsq.LinearFit(coef, None, None, None, None, "primal", False)
 
     found, right = (
-        jax.jit(jax.vmap(jax.grad(lambda *a, s=solve: total(s, *a), (0, 1)), (None, 0, 0)))(0.3, X, y)
+        jax.jit(jax.vmap(jax.grad(lambda *a, s=solve: total(s, *a), (0, 1)), (None, 0, 0)))(
+            0.3, X, y
+        )
         for solve in (lambda X, y, alpha: lsq.lstsq(X, y, alpha=alpha), bare)
     )
     assert_trees_close(found, right, atol=1e-12)
@@ -217,8 +274,16 @@ def test_scan_carries_a_fit_through_grad_and_vmap(x64):
 @pytest.mark.parametrize("shape", [(64, 1009, 8), (1009, 40), (3, 12, 1009)], ids=str)
 def test_full_precision_and_no_square_buffer_on_accelerators(platform, shape):
     def loss(X, y):
-        fit = jax.jit(lambda X, y: lsq.lstsq(X, y, weights=y**2, alpha=0.1, intercept=True, stats=shape[-2] == 1009))(X, y)
-        return fit.predict(X).sum() + (0 if fit.stats is None else fit.stats.stderr.sum()) + lsq.pinv(X).sum()
+        fit = jax.jit(
+            lambda X, y: lsq.lstsq(
+                X, y, weights=y**2, alpha=0.1, intercept=True, stats=shape[-2] == 1009
+            )
+        )(X, y)
+        return (
+            fit.predict(X).sum()
+            + (0 if fit.stats is None else fit.stats.stderr.sum())
+            + lsq.pinv(X).sum()
+        )
 
     text = lowered(jax.grad(loss, (0, 1)), *data(*shape), platform=platform)
     products = [line for line in text.splitlines() if "dot_general" in line]

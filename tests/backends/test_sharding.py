@@ -15,5 +15,7 @@ needs("jax")
 @pytest.mark.parametrize("sharded", ["batch", "rows"])
 def test_on_four_devices(sharded, mesh):
     command = [sys.executable, "-m", "tests.backends.sharded", sharded, mesh]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=600)
+    done = subprocess.run(
+        command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=600
+    )
     assert done.returncode == 0, done.stderr

@@ -69,8 +69,16 @@ def test_a_failed_problem_leaves_shared_gradients_alone(shape, stats):
 
     def gradient(count):
         shared = torch.tensor([0.1, 0.2, 0.5], dtype=X.dtype, requires_grad=True)
-        fit = lsq.lstsq(X[:count] + shared[0], y[:count] + shared[1], alpha=shared[2], intercept=stats, stats=stats)
-        return torch.autograd.grad(((fit.stats.stderr if stats else fit.coef)[:2] ** 2).sum(), shared)[0]
+        fit = lsq.lstsq(
+            X[:count] + shared[0],
+            y[:count] + shared[1],
+            alpha=shared[2],
+            intercept=stats,
+            stats=stats,
+        )
+        return torch.autograd.grad(
+            ((fit.stats.stderr if stats else fit.coef)[:2] ** 2).sum(), shared
+        )[0]
 
     with pytest.warns(lsq.FitWarning):
         found = gradient(4)
@@ -84,11 +92,15 @@ def test_torch_func_transforms():
         return lsq.lstsq(X, y, alpha=0.1).coef.sin().sum()
 
     def bare(X, y):
-        return torch.linalg.solve(X.mT @ X + 0.1 * torch.eye(3, dtype=X.dtype), X.mT @ y).sin().sum()
+        return (
+            torch.linalg.solve(X.mT @ X + 0.1 * torch.eye(3, dtype=X.dtype), X.mT @ y).sin().sum()
+        )
 
     for transform in torch.func.vmap, lambda f: torch.func.vmap(torch.func.grad(f)):
         assert_allclose(transform(ours)(X, y), transform(bare)(X, y), atol=1e-12)
-    assert_allclose(torch.func.hessian(ours)(X[0], y[0]), torch.func.hessian(bare)(X[0], y[0]), atol=1e-12)
+    assert_allclose(
+        torch.func.hessian(ours)(X[0], y[0]), torch.func.hessian(bare)(X[0], y[0]), atol=1e-12
+    )
 
 
 @pytest.mark.parametrize("setting", ["autocast", "bf16", "tf32"])
@@ -99,7 +111,10 @@ def test_reduced_precision_settings_do_not_reach_the_solver(setting):
         y_ = y.clone().requires_grad_()
         fit = lsq.lstsq(X, y_, alpha=1.0, stats=True)
         predicted = fit.predict(X)
-        return [a.detach() for a in (predicted, fit.stats.cov, *torch.autograd.grad(predicted.square().sum(), y_))]
+        return [
+            a.detach()
+            for a in (predicted, fit.stats.cov, *torch.autograd.grad(predicted.square().sum(), y_))
+        ]
 
     right = results()
     library = torch.backends.mkldnn.matmul
@@ -119,7 +134,16 @@ def test_reduced_precision_settings_do_not_reach_the_solver(setting):
 @pytest.mark.parametrize("method", ["primal", "dual"])
 def test_the_meta_device_sees_no_host_tensor_and_no_read(shape, method):
     X, y = (a.to("meta").requires_grad_() for a in data(5, *shape))
-    fit = lsq.lstsq(X, y, alpha=[[0.0], [1.0]], weights=np.ones(shape[0]), intercept=True, nan_policy="omit", method=method, stats=method == "dual")
+    fit = lsq.lstsq(
+        X,
+        y,
+        alpha=[[0.0], [1.0]],
+        weights=np.ones(shape[0]),
+        intercept=True,
+        nan_policy="omit",
+        method=method,
+        stats=method == "dual",
+    )
     fit.predict(X).sum().backward()
     assert fit.coef.shape == (2, 5, shape[1])
     assert all(a.is_meta for a in (fit.coef, fit.status, fit.ok, X.grad, lsq.pinv(X)))

@@ -97,7 +97,9 @@ class Control(JaxPrimitives):
     def when(self, condition: Array, compute: Callable[[], Array], otherwise: Array) -> Array:
         needed = condition.any()
         otherwise = _varying_like(needed, otherwise)
-        return lax.cond(needed, lambda: jnp.where(condition, compute(), otherwise), lambda: otherwise)
+        return lax.cond(
+            needed, lambda: jnp.where(condition, compute(), otherwise), lambda: otherwise
+        )
 
     def batch_piece(self, problem: Problem, options: Options) -> int:
         expands = batch_shape(problem)[1] > 1 and (problem.weights is not None or options.omit)
@@ -140,10 +142,7 @@ class Control(JaxPrimitives):
         size = shards.length if size is None else min(share, max(size, 1))
 
         def all_at_once() -> T:
-            def chosen(new: Array, old: Array) -> Array:
-                return jnp.where(mask[..., None, None], new.astype(old.dtype), old)
-
-            return tree_map(chosen, solve(inputs), results)  # type: ignore[no-any-return]
+            return self.select(mask, solve(inputs), results)
 
         def piece_by_piece() -> T:
             seen = jnp.cumsum(shards.split(mask), axis=1, dtype=jnp.int32)

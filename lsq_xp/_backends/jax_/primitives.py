@@ -101,9 +101,6 @@ class JaxPrimitives(Backend):
     def concrete(self, array: Array) -> bool:
         return not isinstance(array, jax.core.Tracer)
 
-    def certainly(self, condition: Array) -> bool:
-        return self.concrete(condition) and bool(condition.all())
-
     def all_zero(self, array: Array) -> bool:
         return not array.any()
 

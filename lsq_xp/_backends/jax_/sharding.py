@@ -30,4 +30,6 @@ def automatic(function: Callable[..., Any], core: Core, *arrays: Array | None) -
                 batch[-axis] = batch[-axis] or name
     sharding = NamedSharding(mesh, PartitionSpec(*batch))
     with jax.sharding.use_abstract_mesh(mesh):
-        return jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=sharding)(*arrays)
+        return jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=sharding)(
+            *arrays
+        )

@@ -6,13 +6,12 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.custom_derivatives import SymbolicZero
+from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
 from lsq_xp._backends.jax_.control import Control
 from lsq_xp._backends.jax_.sharding import Core, automatic
 from lsq_xp._backends.jax_.unrolled import Unrolled
-from lsq_xp._layout import Layout
+from lsq_xp._layout import solve_mapped
 from lsq_xp._problem import Options, Problem, Solution, tree_map
 from lsq_xp._solver.derivative import tangents
 
@@ -21,7 +20,9 @@ Solver = Callable[..., Solution]
 
 
 class JaxBackend(Control):
-    def run(self, function: Callable[..., T], static: tuple[Any, ...], core: Core, *arrays: Any) -> T:
+    def run(
+        self, function: Callable[..., T], static: tuple[Any, ...], core: Core, *arrays: Any
+    ) -> T:
         return _compiled(function, static, core)(*arrays)  # type: ignore[no-any-return]
 
     def differentiates(self, problem: Problem) -> bool:
@@ -67,12 +68,7 @@ def _batchable(solve: Solver, options: Options) -> Any:
     @batchable.def_vmap
     def _(size: int, mapped: list[Problem], problem: Problem) -> tuple[Solution, Solution]:
         problem = tree_map(lambda a, own: a if own else a[None], problem, mapped[0])
-        layout = Layout(jnp, problem, separate=options.omit)
-        found = batchable(tree_map(layout.fold, problem))
-        solution = Solution(
-            *tree_map(layout.unfold, found[:4]),
-            *tree_map(partial(layout.unfold, per_target=False), found[4:]),
-        )
+        solution = solve_mapped(jnp, batchable, options, problem)
         batched = tree_map(lambda a: len(a) == size, solution)
         return tree_map(lambda a, own: a if own else a[0], solution, batched), batched
 
@@ -92,5 +88,5 @@ def _(solve: Solver, options: Options, primals: tuple[Problem], changes: tuple[P
         coef, intercept, factor = tangents(JAX, options, primals[0], solution, change)
     if not options.factor:
         solution = solution._replace(factor=None)
-    fixed = tree_map(lambda a: np.zeros(a.shape, jax.dtypes.float0), solution)
+    fixed = tree_map(lambda a: zero_from_primal(a, symbolic_zeros=True), solution)
     return solution, fixed._replace(coef=coef, intercept=intercept, factor=factor)
