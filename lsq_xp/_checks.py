@@ -57,7 +57,7 @@ def matrix(name: str, shape: Shape) -> None:
 
 
 def has_many_targets(x_shape: Shape, y_shape: Shape) -> bool:
-    """Whether y is (..., N, K). Its number of axes alone decides, and then its length must agree."""
+    """Whether y is (..., N, K). Its number of axes alone decides, and its length must agree."""
     rows, many = x_shape[-2], len(y_shape) >= len(x_shape)
     readable = many or len(y_shape) in (1, len(x_shape) - 1)
     if readable and y_shape[-2 if many else -1] == rows:

@@ -1,6 +1,5 @@
 """From checked arrays of any batch shape to a `LinearFit`. This is the part that JAX compiles."""
 
-import math
 from typing import Any
 
 from lsq_xp._backends.base import Backend
@@ -31,9 +30,7 @@ def fit_linear(
         X, weights, alpha = tree_map(lambda a: a[..., None, :, :], (X, weights, alpha))
         y, present = tree_map(lambda a: a.mT[..., None], (y, present))
     if present is not None:
-        weights = (
-            present if weights is None else xp.where((present != 0) | (weights < 0), weights, 0)
-        )
+        weights = only_where(backend, present, weights)
 
     problem = Problem(X, y, weights, alpha)
     axes = max(array.ndim for array in problem if array is not None)
@@ -46,12 +43,16 @@ def fit_linear(
             return array
         return xp.moveaxis(array[..., 0], axes - 3, -1) if many else array[..., 0]
 
-    return LinearFit(
-        *tree_map(finish, fields),
-        stats=Stats(*tree_map(finish, stats)) if options.stats else None,
-        method=options.method,
-        _many_targets=many,
-    )
+    coef, intercept, rank, status = tree_map(finish, fields)
+    stats = Stats(*tree_map(finish, stats)) if options.stats else None
+    return LinearFit(coef, intercept, rank, status, stats, options.method, many)
+
+
+def only_where(backend: Backend, present: Array, weights: Array | None) -> Array:
+    """The weights, made zero where `present` is. A negative one stays, so that it is noticed."""
+    if weights is None:
+        return present
+    return backend.xp.where((present != 0) | (weights < 0), weights, 0)
 
 
 def _solve(backend: Backend, options: Options, problem: Problem, split: bool) -> tuple[Any, Any]:
@@ -77,11 +78,8 @@ def _solve_empty(
     """Solve with zeros along each empty axis, and cut the results back."""
     xp, real_dtype = backend.xp, backend.floating(options.bits)
     rows, columns = problem.X.shape[-2:]
-    arrays = [array for array in problem if array is not None]
-    batch = [
-        slice(math.prod(min(a.shape[axis], 1) for a in arrays) and None)
-        for axis in range(problem.X.ndim - 2)
-    ]
+    shapes = [array.shape[:-2] for array in problem if array is not None]
+    batch = [slice(0 if 0 in lengths else None) for lengths in zip(*shapes, strict=True)]
     padded = tree_map(
         lambda a: backend.full(tuple(n or 1 for n in a.shape), 0, a.dtype) if 0 in a.shape else a,
         problem,
@@ -96,6 +94,6 @@ def _solve_empty(
 
     def cut(array: Array) -> Array:
         features = (slice(columns),) * (array.ndim - len(batch) - 1)
-        return array[(*batch, *features, slice(problem.y.shape[-1] and None))]
+        return array[(*batch, *features, slice(problem.y.shape[-1]))]
 
-    return tree_map(cut, ((coef, intercept, xp.clip(rank, max=columns), status), stats))  # type: ignore[no-any-return]
+    return tree_map(cut, ((coef, intercept, xp.clip(rank, max=columns), status), stats))

@@ -8,7 +8,7 @@ import numpy as np
 from lsq_xp import _checks, _plan
 from lsq_xp._backends.base import Backend
 from lsq_xp._backends.numpy_single import solve_single
-from lsq_xp._core import fit_linear
+from lsq_xp._core import fit_linear, only_where
 from lsq_xp._inputs import Arguments
 from lsq_xp._problem import Array, Options
 from lsq_xp._results import LinearFit
@@ -101,7 +101,7 @@ def lstsq(
         backend.concrete(a) for a in (X, y, weights) if a is not None
     ):
         raise ValueError(
-            "nan_policy='raise' cannot raise on traced values. Use 'propagate', and test fit.status."
+            "nan_policy='raise' cannot raise on traced values. Use 'propagate', and test fit.ok."
         )
 
     omit = nan_policy == "omit"
@@ -227,10 +227,7 @@ def _read_weights(arguments: Arguments, dtype: Any) -> tuple[Array | None, Array
     if "weights" in masks:
         weights = backend.asarray(np.where(masks["weights"], 0, arguments.arrays["weights"]), dtype)
     if "X" in masks:
-        kept = backend.asarray(~masks["X"].any(axis=-1), dtype)
-        weights = (
-            kept if weights is None else backend.xp.where((kept != 0) | (weights < 0), weights, 0)
-        )
+        weights = only_where(backend, backend.asarray(~masks["X"].any(axis=-1), dtype), weights)
     return weights, backend.asarray(~masks["y"], dtype) if "y" in masks else None
 
 
@@ -239,8 +236,9 @@ def _refuse_large_covariance(backend: Backend, shape: tuple[int, ...], dtype: An
     if size > 2**28 and _plan.GRAM_COPIES * size > backend.memory():
         raise ValueError(
             f"stats=True needs a {shape[-2]:,} x {shape[-2]:,} covariance for each fit, "
-            f"{_plan.gigabytes(size)} in all and {_plan.GRAM_COPIES} times that to work in, and the "
-            f"device has {_plan.gigabytes(backend.memory())}. Fit fewer at a time, or leave stats off."
+            f"{_plan.gigabytes(size)} in all and {_plan.GRAM_COPIES} times that to work in, and "
+            f"the device has {_plan.gigabytes(backend.memory())}. "
+            "Fit fewer at a time, or leave stats off."
         )
 
 
@@ -249,6 +247,6 @@ def _raise_for_nan(backend: Backend, count: int, **arrays: Array) -> None:
     names = [name for name, a in arrays.items() if a is not None and not xp.all(xp.isfinite(a))]
     if names:
         raise ValueError(
-            f"NaN or infinity in {' and '.join(names)} spoils {count:,} of the fits, and nan_policy "
-            "is 'raise'. Use nan_policy='omit' to skip the rows that hold NaN."
+            f"NaN or infinity in {' and '.join(names)} spoils {count:,} of the fits, and "
+            "nan_policy is 'raise'. Use nan_policy='omit' to skip the rows that hold NaN."
         )

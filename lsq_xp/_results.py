@@ -41,7 +41,7 @@ class Result:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if hasattr(sys.modules.get("jax"), "export"):
-            _register(cls)
+            _register(cls)  # type: ignore[arg-type]
         return super().__new__(cls)
 
     def __repr__(self) -> str:
@@ -158,7 +158,8 @@ class LinearFit(Result):
         axis = -2 if self._many_targets else -1
         if X.shape[-1] != coef.shape[axis]:
             raise ValueError(
-                f"X must have the {coef.shape[axis]} columns that were fitted, got shape {tuple(X.shape)}"
+                f"X must have the {coef.shape[axis]} columns that were fitted, "
+                f"got shape {tuple(X.shape)}"
             )
         _checks.broadcast(X=tuple(X.shape[:-2]), coef=tuple(coef.shape[:axis]))
         # With an axis for them, the rows count as a batch axis, and keep their sharding.

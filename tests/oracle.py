@@ -30,10 +30,8 @@ def excess(X, y, coef, level=0.0, *, alpha=0.0, weights=None, intercept=False):
         return _wide_excess(A, b, ones if intercept else None, penalty, found) / eps
 
 
-def _beside(*blocks):
-    return mpmath.matrix(
-        [sum(parts, []) for parts in zip(*(b.tolist() for b in blocks), strict=True)]
-    )  # noqa: RUF017
+def _beside(left, right):
+    return mpmath.matrix([a + b for a, b in zip(left.tolist(), right.tolist(), strict=True)])
 
 
 def _tall_excess(A, b, ones, penalty, found, level):

@@ -141,10 +141,22 @@ WRONG = [
     (ValueError, r"y has shape \(\)", {"y": 1.0}),
     (TypeError, "y must be an array", {"y": None}),
     (ValueError, r"X has \(3,\), y has \(2,\)", {"X": np.ones((3, 4, 2)), "y": np.ones((2, 4))}),
-    (ValueError, r"weights must have shape \(\.\.\., 4\).*got \(4, 1\)", {"weights": np.ones((4, 1))}),
+    (
+        ValueError,
+        r"weights must have shape \(\.\.\., 4\).*got \(4, 1\)",
+        {"weights": np.ones((4, 1))},
+    ),
     (ValueError, "weights must be zero or more, got -2", {"weights": np.array([1, 1, -2, 1])}),
-    (ValueError, "weights must be zero or more", {"weights": [-1, 1, 1, 1], "y": [np.nan, 1, 2, 3], "nan_policy": "omit"}),
-    (ValueError, "weights must be zero or more", {"X": np.tile(X, (300, 1, 1)), "weights": [1, 1, -1e-9, 1]}),
+    (
+        ValueError,
+        "weights must be zero or more",
+        {"weights": [-1, 1, 1, 1], "y": [np.nan, 1, 2, 3], "nan_policy": "omit"},
+    ),
+    (
+        ValueError,
+        "weights must be zero or more",
+        {"X": np.tile(X, (300, 1, 1)), "weights": [1, 1, -1e-9, 1]},
+    ),
     (TypeError, "weights must be real", {"weights": Y * 1j}),
     (ValueError, "alpha must be finite and zero or more, got -1", {"alpha": -1}),
     (ValueError, "alpha must be finite and zero or more, got -0.001", {"alpha": [1, -1e-3]}),
@@ -152,7 +164,11 @@ WRONG = [
     (ValueError, "alpha must be finite", {"alpha": np.inf}),
     (ValueError, "alpha must be finite", {"alpha": [np.nan]}),
     (TypeError, "alpha must be a number", {"alpha": None}),
-    (ValueError, "nan_policy must be one of 'propagate', 'omit', 'raise', got 'drop'", {"nan_policy": "drop"}),
+    (
+        ValueError,
+        "nan_policy must be one of 'propagate', 'omit', 'raise', got 'drop'",
+        {"nan_policy": "drop"},
+    ),
     (ValueError, "method must be one of", {"method": "qr"}),
     (ValueError, "rcond must be", {"rcond": -1}),
     (TypeError, "intercept must be True or False", {"intercept": "no"}),
@@ -162,9 +178,17 @@ WRONG = [
     (TypeError, "X cannot be read.*text", {"X": pd.DataFrame({"a": list("1234"), "b": Y})}),
     (TypeError, "X cannot be read as a rectangular", {"X": [[1, 2], [3]]}),
     (TypeError, "X holds dates", {"X": X.astype("datetime64[s]")}),
-    (ValueError, r"10,000,000 x 10,000,000 Gram matrix of 800,000\.0 GB.*method='auto'", {"X": np.broadcast_to(1.0, (10**7, 2)), "y": np.broadcast_to(1.0, 10**7), "method": "dual"}),
-    (ValueError, "stats=True needs a 1,000,000 x 1,000,000 covariance", {"X": np.broadcast_to(1.0, (4, 10**6)), "stats": True}),
-]  # fmt: skip
+    (
+        ValueError,
+        r"10,000,000 x 10,000,000 Gram matrix of 800,000\.0 GB.*method='auto'",
+        {"X": np.broadcast_to(1.0, (10**7, 2)), "y": np.broadcast_to(1.0, 10**7), "method": "dual"},
+    ),
+    (
+        ValueError,
+        "stats=True needs a 1,000,000 x 1,000,000 covariance",
+        {"X": np.broadcast_to(1.0, (4, 10**6)), "stats": True},
+    ),
+]
 
 
 @pytest.mark.parametrize(("kind", "message", "call"), WRONG, ids=[row[1][:30] for row in WRONG])

@@ -39,7 +39,7 @@ def test_coefficients_and_statistics(lib, shared, name):
     fit = lib.lstsq(X, y, stats=True)
     assert fit.status == Status.OK
     assert digits(fit.coef, case["certified"]) >= peer - 1
-    # Filip's float64 Vandermonde matrix holds under eight digits. Two of the Wampler fits are exact.
+    # Filip's float64 Vandermonde matrix holds under eight digits. Two Wampler fits are exact.
     rtol, noise = 1e-6 if name == "Filip" else 1e-8, 1e-14 * np.abs(y).max()
     assert_allclose(
         fit.stats.stderr, case["certified_sd"], rtol=rtol, atol=noise * (case["rss"] == 0)

@@ -125,14 +125,14 @@ class Backend(Algebra):
                     lambda a: self.full((designs, sharers, *a.shape[2:]), 0, a.dtype), piece
                 )
             tree_map(lambda a, part, p=p, q=q: a.__setitem__((p, q, ...), part), whole, piece)
-        return whole  # type: ignore[no-any-return]
+        return whole
 
     def redo(
         self, mask: Array, solve: Callable[[Any], T], inputs: Any, results: T, size: int | None
     ) -> T:
         """Where `mask`, of shape (P, Q), holds, replace `results` by `solve(inputs)`.
 
-        Only those problems are worked on, `size` at a time or all at once. `results` may be overwritten.
+        Only those are worked on, `size` at a time or all at once. `results` may be overwritten.
         """
         xp = self.xp
         if not self.concrete(mask):
@@ -156,7 +156,7 @@ class Backend(Algebra):
         def chosen(new: Array, old: Array) -> Array:
             return self.xp.where(mask[..., None, None], self.cast(new, old.dtype), old)
 
-        return tree_map(chosen, new, old)  # type: ignore[no-any-return]
+        return tree_map(chosen, new, old)
 
     def take(self, p: Array, q: Array, array: Array) -> Array:
         """The problems at these places, along P. An array shared by all stays shared."""

@@ -84,7 +84,7 @@ def solve_single(X: Any, y: Any, alpha: Any, weights: Any, intercept: bool) -> L
         moved, size, misfit, condition, columns, limits
     ):
         return None
-    level = 0.0
+    level: Any = 0.0
     if intercept:
         level = residual.sum() if weights is None else residual.dot(roots)
         level = means[-1] - means[:-1].dot(coef) + level / total

@@ -35,7 +35,7 @@ def _transformed(array: Array) -> bool:
 
 class TorchBackend(IndexedBackend):
     piece = 2**26
-    most_refined = 0  # testing for convergence would wait for the device
+    most_refined = 0.0  # testing for convergence would wait for the device
 
     def __init__(self, xp: Any, device: Any) -> None:
         super().__init__(xp, device)
@@ -74,7 +74,7 @@ class TorchBackend(IndexedBackend):
 
     def multiply(self, a: Array, b: Array, axes: tuple[int, int] = PRODUCT) -> Array:
         # TF32 and bfloat16 products are a setting of the whole process, and not ours to change.
-        # Autocast can be turned off here, but not in a backward pass. Double precision ignores both.
+        # Autocast can be turned off here, but not in a backward pass. float64 ignores both.
         library = torch.backends.cuda if self.device.type == "cuda" else torch.backends.mkldnn
         reduced = library.matmul.fp32_precision in ("tf32", "bf16")
         reduced |= self.autocast and (a.requires_grad or b.requires_grad)
@@ -135,7 +135,7 @@ class CpuBackend(TorchBackend, HostBackend):
     most_refined = Backend.most_refined
 
     def host_view(self, array: Array) -> np.ndarray:
-        return array.numpy(force=True)  # type: ignore[no-any-return]
+        return array.numpy(force=True)
 
     def from_host(self, array: np.ndarray) -> Array:
         return torch.from_numpy(array)

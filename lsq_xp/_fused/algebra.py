@@ -10,8 +10,8 @@ from lsq_xp._fused.lanes import Lanes, Pointer, prefetch, splat, sqrt
 # Long sums are added up in stretches of this many terms, which bounds their rounding error and
 # keeps a stretch of a narrow panel in the first-level cache.
 STRETCH = 64
-# Bytes in a cache line. Each turn of an inner loop prefetches the next line from `job.ahead`, so the
-# next group of problems arrives while this one is worked on.
+# Bytes in a cache line. Each turn of an inner loop prefetches the next line from `job.ahead`, so
+# the next group of problems arrives while this one is worked on.
 LINE = 64
 
 

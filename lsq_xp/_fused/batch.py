@@ -54,7 +54,7 @@ def _read(job: Job, work: Pointer, first: int, last: int) -> tuple[Lanes, Lanes,
 
 @routine
 def _factor(job: Job, work: Pointer, alpha: Lanes, total: Lanes) -> tuple[Lanes, Mask, Mask]:
-    """Factor the smaller Gram matrix. Return its condition, who can trust it, and who is invalid."""
+    """Factor the smaller Gram matrix. Return its condition, who can trust it, who is invalid."""
     rows, columns, pitch, gram_pitch = job.rows, job.columns, job.pitch, job.gram_pitch
     panel, gram, inverse = work + job.panel, work + job.gram, work + job.inverse
     mean, diagonal, raw = work + job.mean, work + job.diagonal, work + job.raw

@@ -37,7 +37,7 @@ class Totals(NamedTuple):
 
 
 def run_sweep(arrays: Pass, threads: int, *, gram: bool = False, **flags: bool) -> Totals:
-    """Sum over the rows. The tasks do not depend on the number of threads, so neither do the bits."""
+    """Sum over the rows. The tasks, and so the bits, do not depend on the number of threads."""
     (length, columns), targets = arrays.X.shape[-2:], arrays.y.shape[-1]
     batch, width = batch_shape(arrays), columns + targets
     rows = STRETCH if gram else min(STRETCH, max(16, PANEL // width // 8 * 8))

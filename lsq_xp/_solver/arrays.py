@@ -56,7 +56,7 @@ def join(backend: Backend, arrays: list[Array], axis: int) -> Array:
 
 
 def pairwise(combine: Callable[[T, T], T], items: Iterable[T]) -> T:
-    """Reduce a stream as a balanced tree, so that error and memory grow as the log of its length."""
+    """Reduce a stream as a balanced tree, so error and memory grow as the log of its length."""
     stack: list[T] = []
     for count, item in enumerate(items, 1):
         while count % 2 == 0:

@@ -111,7 +111,7 @@ def invert_by_larger(design: Design, limits: Limits) -> Inverse:
 
     That matrix is singular but for the penalty, so without one nothing is safe.
     """
-    backend, xp = design.backend, design.xp
+    backend = design.backend
     b = design.block() if design.tall else backend.adjoint(design.block())
     alpha = (
         backend.full((1, 1, 1, 1), 0.0, design.real_dtype) if design.alpha is None else design.alpha

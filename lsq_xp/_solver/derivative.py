@@ -91,7 +91,7 @@ class _Terms:
             )
 
     def _times(self, vectors: Array, *, adjoint: bool = False) -> Array:
-        """`A @ vectors`, or with `A.mH`. Masked on both sides, so NaN passes in neither direction."""
+        """`A @ vectors`, or with `A.mH`. Masked on both sides, so NaN passes neither way."""
         xp, product = self.design.xp, self.backend.inner if adjoint else self.backend.matmul
         return xp.where(
             self.all_failed, 0.0, product(self.a, xp.where(self.all_failed, 0.0, vectors))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array, Options, Problem, batch_shape, spans, tree_map
-from lsq_xp._solver.arrays import join, nonzero, norm, pairwise, root, square, sum_squares
+from lsq_xp._solver.arrays import join, nonzero, norm, pairwise, root, square
 
 ALL = slice(None)
 

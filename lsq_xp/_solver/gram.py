@@ -1,7 +1,7 @@
 """The first rung: solve through the Gram matrix, then refine on the residual of the data itself.
 
-The size of the refinement's step is the evidence that the answer meets the contract, so it is skipped
-only when the working precision is higher than the data's.
+The size of the refinement's step is the evidence that the answer meets the contract, so it is
+skipped only when the working precision is higher than the data's.
 """
 
 import math

@@ -5,23 +5,27 @@ from functools import partial
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array
 
-# Rows in a leaf of the tree. The rank cut-off must stand above the rounding error of one leaf.
-LEAF = 512
+# The fewest rows in a leaf of the tree, which has under twice as many. The rank cut-off must stand
+# above the rounding error of one leaf.
+LEAF = 256
+# A leaf is also this many times as long as it is broad, so that the levels above it cost little.
+ASPECT = 16
+
+
+def _leaf_qr(backend: Backend, a: Array, *, basis: bool) -> tuple[Array, Array]:
+    return backend.qr(a) if basis else (None, backend.triangle(a))
 
 
 def long_qr(
     backend: Backend, a: Array, *, basis: bool = True, split: bool = True
-) -> tuple[Array | None, Array]:
-    """The reduced Q and R of `a`. Without `basis`, Q is not formed and R has the same bits."""
+) -> tuple[Array, Array]:
+    """The reduced Q and R of `a`. Without `basis`, Q is `None` and R has the same bits."""
     xp = backend.xp
     *batch, rows, order = a.shape
-    leaves, shards = rows // max(LEAF // 2, 16 * order), backend.shards(rows)
-    if (
-        shards > 1 and split and rows >= 2 * shards * order
-    ):  # each device first reduces its own rows
+    leaves, reduce = rows // max(LEAF, ASPECT * order), partial(_leaf_qr, backend, basis=basis)
+    shards = backend.shards(rows)
+    if split and shards > 1 and rows >= 2 * shards * order:  # each device reduces its own rows
         leaves, reduce = shards, partial(long_qr, backend, basis=basis, split=False)
-    else:
-        reduce = backend.qr if basis else lambda stack: (None, backend.triangle(stack))
     if leaves < 2:
         return reduce(a)
     leaf = rows // leaves

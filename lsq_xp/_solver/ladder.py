@@ -28,7 +28,7 @@ def solve(backend: Backend, options: Options, problem: Problem) -> Solution:
         )
     if not options.stats:
         return backend.differentiable(climb, options, problem)
-    # Measured after the ladder and not within it, statistics are differentiated like any array code.
+    # Measured after the ladder, statistics are differentiated like any other array code.
     problem = with_constant_target(backend, options, problem)
     solution = backend.differentiable(climb, options._replace(factor=True), problem)
     return measure(

@@ -18,7 +18,7 @@ def affordable(design: Design) -> bool:
 
 
 def gradient(design: Design, coef: Array) -> Array:
-    """`A.T @ (b - A @ coef)`. Both factors are cut at half their digits, so the heads' product is exact."""
+    """`A.T @ (b - A @ coef)`. Cut at half their digits, the factors' heads multiply exactly."""
     backend, xp, shift = design.backend, design.xp, design.shifts[0]
 
     def split(values: Array, like: Array) -> tuple[Array, Array]:

@@ -74,7 +74,7 @@ def _merge(backend: Backend, *parts: tuple[Array, Array]) -> tuple[Array, Array]
 
 
 def _reduce_rows(design: Design, rows: slice) -> tuple[Array, Array]:
-    """Reduce some rows of `[roots, A]`. The first column removes what centring left of the means."""
+    """Reduce some rows of `[roots, A]`. The first column removes what is left of the means."""
     backend, y = design.backend, design.problem.y
     a, roots = design.block(rows), backend.cast(design.roots[..., rows, :], design.dtype)
     if design.options.intercept:

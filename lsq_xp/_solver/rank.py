@@ -1,4 +1,4 @@
-"""The last rung: the rank of a small triangle, and its inverse of least norm in the caller's units."""
+"""The last rung: a small triangle's rank, and its inverse of least norm in the caller's units."""
 
 from functools import partial
 from typing import NamedTuple

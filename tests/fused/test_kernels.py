@@ -46,8 +46,8 @@ def compare(numpy, data, count, rows, columns, chooser, spied):
     ):
         portable = numpy.lstsq(X.astype(float), y.astype(float), **options)
         with (
-            mock.patch.object(choice, chooser, lambda *_: True),
-            mock.patch.object(ladder._plan, "many_targets", lambda _: False),
+            mock.patch.object(choice, chooser, return_value=True),
+            mock.patch.object(ladder._plan, "many_targets", return_value=False),
             mock.patch.object(*spied, wraps=getattr(*spied)) as kernel,
             mock.patch.object(
                 ladder, "solve_qr", side_effect=AssertionError("an easy problem was handed back")

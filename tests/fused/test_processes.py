@@ -70,7 +70,8 @@ def test_a_processor_with_narrow_vectors(tmp_path):
     check = """
         from lsq_xp._fused.lanes import WIDTH
         tall = X.reshape(-1, 3)
-        print(WIDTH, np.allclose(lsq.lstsq(tall, tall @ [1.0, 2, 3] + 4, intercept=True).coef, [1, 2, 3]))
+        found = lsq.lstsq(tall, tall @ [1.0, 2, 3] + 4, intercept=True)
+        print(WIDTH, np.allclose(found.coef, [1, 2, 3]))
     """
     assert (
         run(LARGE_FIT, check, NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path)) == "2 True"
@@ -82,7 +83,8 @@ def test_a_forked_child_can_fit():
     same = """
         import multiprocessing
         with multiprocessing.get_context("fork").Pool(2) as pool:
-            print(all((job.get(120) == fit()).all() for job in [pool.apply_async(fit) for _ in range(4)]))
+            jobs = [pool.apply_async(fit) for _ in range(4)]
+            print(all((job.get(120) == fit()).all() for job in jobs))
     """
     assert run(LARGE_FIT, same) == "True"
 

@@ -23,7 +23,7 @@ EXPANDED = 2**22
 
 
 def _varying_like(flag: Array, tree: Any) -> Any:
-    """The same values. Under `shard_map` their types now vary over the mesh as that of `flag` does."""
+    """The same values. Under `shard_map` their types now vary over the mesh like `flag`."""
     return jax.tree.map(lambda a: jnp.where(flag, a, a), tree)
 
 
@@ -84,7 +84,7 @@ class Control(JaxPrimitives):
         body = jax.jit(body)  # traced once for both uses
         state = jax.tree.map(start, state, jax.eval_shape(body, state), is_leaf=lambda a: a is None)
         carry = _varying_like(flag, (0, state))
-        return lax.while_loop(lambda c: go(*c), lambda c: (c[0] + 1, body(c[1])), carry)[1]  # type: ignore[no-any-return]
+        return lax.while_loop(lambda c: go(*c), lambda c: (c[0] + 1, body(c[1])), carry)[1]
 
     def repeat(self, body: Callable[[T], T], state: T, again: Callable[[T], Array], most: int) -> T:
         return self._loop(body, state, lambda turn, s: (turn < most) & again(s), again(state))
@@ -120,7 +120,7 @@ class Control(JaxPrimitives):
             start = jnp.minimum(
                 turn * size, shards.length - size
             )  # the last overlaps its neighbour
-            return tree_map(  # type: ignore[no-any-return]
+            return tree_map(
                 lambda old, new: lax.dynamic_update_slice_in_dim(old, shards.split(new), start, 1),
                 rows,
                 solved(start, problem),
@@ -130,7 +130,7 @@ class Control(JaxPrimitives):
         empty = tree_map(
             lambda s: jnp.zeros((shards.count, shards.length, *s.shape[2:]), s.dtype), shapes
         )
-        return tree_map(shards.join, lax.fori_loop(0, pieces, piece, empty))  # type: ignore[no-any-return]
+        return tree_map(shards.join, lax.fori_loop(0, pieces, piece, empty))
 
     def redo(
         self, mask: Array, solve: Callable[[Any], T], inputs: Any, results: T, size: int | None
@@ -149,16 +149,16 @@ class Control(JaxPrimitives):
 
             def piece(turn: Array, rows: T) -> T:
                 wanted = turn * size + 1 + jnp.arange(size, dtype=jnp.int32)
-                # Past the last of a row the place is out of range: it is read clipped and not written.
+                # Past a row's last the place is out of range: it is read clipped, and not written.
                 places = jax.vmap(lambda row: jnp.searchsorted(row, wanted))(seen)
                 found = solve(tree_map(partial(shards.take, places), inputs))
-                return tree_map(partial(shards.put, places), rows, found)  # type: ignore[no-any-return]
+                return tree_map(partial(shards.put, places), rows, found)
 
             turns = -(-seen[:, -1].max() // size)
             return tree_map(
                 shards.join, lax.fori_loop(0, turns, piece, tree_map(shards.split, results))
-            )  # type: ignore[no-any-return]
+            )
 
         return lax.cond(
             needed, all_at_once if size >= shards.length else piece_by_piece, lambda: results
-        )  # type: ignore[no-any-return]
+        )

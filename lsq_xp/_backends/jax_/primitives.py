@@ -96,7 +96,7 @@ class JaxPrimitives(Backend):
         return jnp.linalg.qr(a, mode="r")
 
     def context(self) -> contextlib.AbstractContextManager[Any]:
-        return jax.ensure_compile_time_eval()  # type: ignore[no-any-return]
+        return jax.ensure_compile_time_eval()
 
     def concrete(self, array: Array) -> bool:
         return not isinstance(array, jax.core.Tracer)

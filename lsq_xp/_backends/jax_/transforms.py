@@ -23,13 +23,13 @@ class JaxBackend(Control):
     def run(
         self, function: Callable[..., T], static: tuple[Any, ...], core: Core, *arrays: Any
     ) -> T:
-        return _compiled(function, static, core)(*arrays)  # type: ignore[no-any-return]
+        return _compiled(function, static, core)(*arrays)
 
     def differentiates(self, problem: Problem) -> bool:
         return True
 
     def differentiable(self, solve: Solver, options: Options, problem: Problem) -> Solution:
-        return _differentiable(solve, options, problem)  # type: ignore[no-any-return]
+        return _differentiable(solve, options, problem)
 
 
 class _Forward(Unrolled, Control):
@@ -77,7 +77,7 @@ def _batchable(solve: Solver, options: Options) -> Any:
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _differentiable(solve: Solver, options: Options, problem: Problem) -> Solution:
-    return _batchable(solve, options)(problem)  # type: ignore[no-any-return]
+    return _batchable(solve, options)(problem)
 
 
 @partial(_differentiable.defjvp, symbolic_zeros=True)

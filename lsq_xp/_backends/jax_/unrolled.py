@@ -121,7 +121,7 @@ class Unrolled(JaxPrimitives):
         if not _is_stack(a) or (order + 2) * targets > MOST_SUMS:
             return super().moments(a, residual)
         run = self.run_length(length, RUN) if length >= 2 * RUN else length
-        if length % run or self.shards(length) > 1 and run < length:
+        if length % run or (self.shards(length) > 1 and run < length):
             return super().moments(a, residual)
         own = _vectors(residual, -2)
         terms = [column.conj() * r for column in _vectors(a, -2) for r in own]
@@ -166,7 +166,8 @@ class Unrolled(JaxPrimitives):
         tiles: dict[tuple[int, int], list[tuple[int, int]]] = {}
         for i, j in itertools.combinations_with_replacement(range(order), 2):
             tiles.setdefault((i // tile, j // tile), []).append((i, j))
-        vectors, upper = _vectors(a if axis == -2 else a.conj(), axis), {}
+        vectors = _vectors(a if axis == -2 else a.conj(), axis)
+        upper: dict[tuple[int, int], Array] = {}
         for pairs in tiles.values():
             upper.update(
                 zip(pairs, _sums([vectors[i].conj() * vectors[j] for i, j in pairs]), strict=True)
@@ -183,7 +184,8 @@ class Unrolled(JaxPrimitives):
         if not (_is_stack(gram, diagonal) and order <= LARGEST_CHOLESKY):
             return super().inverse_factor(gram, diagonal)
         entries, (pivots,) = self._entries(gram), self._entries(diagonal, -2)
-        upper, inverse = {}, {}  # the Cholesky factor R, with gram = R.mH @ R, and its inverse
+        upper: dict[tuple[int, int], Array] = {}  # the Cholesky factor: gram = upper.mH @ upper
+        inverse = {}
         for j in range(order):
             reciprocal = lax.rsqrt(
                 pivots[j] - sum((upper[k, j].conj() * upper[k, j]).real for k in range(j))

@@ -1,0 +1,75 @@
+"""The project's checks. Each session installs what it needs."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["lint", "tests"]
+nox.options.reuse_existing_virtualenvs = True
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+ROOT = Path(__file__).parent
+# The version that the figures in the docs were measured with.
+TORCH = "torch==2.13.0"
+
+
+def group(*names):
+    return nox.project.dependency_groups(PROJECT, *names)
+
+
+@nox.session
+def lint(session):
+    """ruff on all code, and mypy on the source."""
+    session.install("-e", ".", *group("lint"))
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy")
+
+
+@nox.session
+def tests(session):
+    """The test suite on NumPy, array-api-strict, PyTorch and JAX."""
+    session.install("-e", ".[jax]", TORCH, *group("test"))
+    session.run("pytest", "-n", "auto", *session.posargs)
+
+
+@nox.session(python="3.12")
+def newest(session):
+    """The JAX tests on the newest JAX and NumPy, which need Python 3.12."""
+    session.install("--upgrade", "-e", ".", "jax", "numpy", *group("test"))
+    chosen = "(jax or sharding or numpy) and not torch"
+    session.run(
+        "pytest",
+        "-n",
+        "auto",
+        "--ignore=tests/backends/test_torch.py",
+        "-k",
+        chosen,
+        *session.posargs,
+    )
+
+
+@nox.session(reuse_venv=False)
+def package(session):
+    """Install from a wheel and from a git URL, and run the example outside the checkout."""
+    with tempfile.TemporaryDirectory() as folder:
+        session.run("pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", folder, ".")
+        for source in *map(str, Path(folder).glob("*.whl")), f"git+{ROOT.as_uri()}":
+            session.install(source)
+            with session.chdir(folder):
+                session.run("python", str(ROOT / "examples" / "batch_fit.py"))
+            session.run("pip", "uninstall", "--quiet", "--yes", "lsq-xp")
+
+
+@nox.session
+def bench(session):
+    """The benchmarks. Arguments after -- go to pytest."""
+    session.install("-e", ".[jax]", TORCH, *group("bench"))
+    pytest = "pytest", "--benchmark-quiet", "--benchmark-columns=median,rounds", *session.posargs
+    nothing_chosen = [0, 5]
+    gradient = "benchmarks/test_gradient.py"
+    session.run(*pytest, "benchmarks", f"--ignore={gradient}", success_codes=nothing_chosen)
+    threads = {"PJRT_NPROC": str(max(4, os.cpu_count()))}
+    session.run(*pytest, gradient, env=threads, success_codes=nothing_chosen)

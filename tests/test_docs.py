@@ -1,0 +1,46 @@
+"""Every example in the README, the docs, the docstrings and `examples` runs."""
+
+import doctest
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from lsq_xp import _linear
+from tests.conftest import needs
+
+ROOT = Path(__file__).parent.parent
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if ">>> " in page.read_text()
+]
+
+
+def test_docstrings():
+    failed, attempted = doctest.testmod(_linear)
+    assert (failed, attempted > 0) == (0, True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_pages(page):
+    text = "\n".join(re.findall(r"```pycon\n(.*?)```", page.read_text(), re.DOTALL))
+    for module in re.findall(r">>> import (jax|torch)", text):
+        needs(module)
+    test = doctest.DocTestParser().get_doctest(text, {}, page.name, str(page), 0)
+    failed, attempted = doctest.DocTestRunner().run(test)
+    assert (failed, attempted > 0) == (0, True)
+
+
+def test_the_batch_example():
+    names = runpy.run_path(ROOT / "examples" / "batch_fit.py")
+    assert names["fit"].ok.all()
+    assert 0.93 < (names["errors"] < 2).mean() < 0.95  # Student's t at about 19 degrees of freedom
+
+
+def test_the_jax_example(capsys):
+    needs("jax")
+    runpy.run_path(ROOT / "examples" / "ridge_head.py")
+    first, *_, last = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
+    assert last < first / 10
