@@ -13,6 +13,7 @@ PROJECT = nox.project.load_toml("pyproject.toml")
 ROOT = Path(__file__).parent
 # The version that the figures in the docs were measured with.
 TORCH = "torch==2.13.0"
+PARALLEL = "-n", "auto", "--timeout=900"
 
 
 def group(*names):
@@ -32,7 +33,7 @@ def lint(session):
 def tests(session):
     """The test suite on NumPy, array-api-strict, PyTorch and JAX."""
     session.install("-e", ".[jax]", TORCH, *group("test"))
-    session.run("pytest", "-n", "auto", *session.posargs)
+    session.run("pytest", *PARALLEL, *session.posargs)
 
 
 @nox.session(python="3.12")
@@ -48,6 +49,22 @@ def newest(session):
         "-k",
         chosen,
         *session.posargs,
+    )
+
+
+@nox.session
+def cuda(session):
+    """The CUDA kernel and the CuPy backend, checked without a GPU. It needs g++ on Linux."""
+    session.install("-e", ".[cuda13]", *group("test", "cuda"))
+    session.run("pytest", *PARALLEL, "tests/cuda/test_nvrtc.py", "tests/cuda/test_command.py")
+    libraries = [
+        session.run("g++", f"-print-file-name={name}", external=True, silent=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    sanitizer = {"LD_PRELOAD": " ".join(libraries), "ASAN_OPTIONS": "detect_leaks=0"}
+    paths = "tests/cuda/test_kernel.py", *map(str, ROOT.glob("tests/test_*.py")), "tests/solver"
+    session.run(
+        "pytest", *PARALLEL, "--libraries=cupy-double", *paths, *session.posargs, env=sanitizer
     )
 
 

@@ -6,6 +6,8 @@ from collections import defaultdict
 
 import pytest
 
+collect_ignore = ["test_gpu.py"]  # `python -m tests.gpu` names it
+
 # A table's columns: each is the least of the first entries over the second entry.
 LIBRARIES = ["gelsd", "gelsy", "torch.linalg", "jnp.linalg", "lineax"]
 SOLVE = {
@@ -15,6 +17,13 @@ SOLVE = {
     "jit:library": (["jnp.linalg", "lineax"], "jit"),
     "jit:bare": (["bare-jit"], "jit"),
     "eager/jit": (["eager"], "jit"),
+}
+GPU = {
+    "library": ([*LIBRARIES, "cupy.linalg"], "cupy"),
+    "bare": (["bare"], "cupy"),
+    "of bandwidth": (["floor"], "cupy"),
+    "torch/cupy": (["torch"], "cupy"),
+    "jit/cupy": (["jit"], "cupy"),
 }
 RESULTS = defaultdict(lambda: defaultdict(dict))
 
@@ -65,13 +74,10 @@ def pytest_terminal_summary(terminalreporter):
         found = defaultdict(list)
         for row, times in rows.items():
             first, *others = times
-            columns = (
-                SOLVE
-                if "numpy" in times
-                else {f"{name}/{first}": ([name], first) for name in others}
-            )
+            plain = {f"{name}/{first}": ([name], first) for name in others}
+            columns = SOLVE if "numpy" in times else GPU if "cupy" in times else plain
             ratios = _ratios(times, columns)
-            own = [name for name in ("numpy", "jit") if name in times] or [first]
+            own = [name for name in ("numpy", "cupy", "jit") if name in times] or [first]
             cells = [f"{name} {times[name]:8.3f}" for name in own] + [
                 f"{t} {r:5.2f}" for t, r in ratios.items()
             ]

@@ -8,23 +8,13 @@ import scipy.linalg
 import torch
 
 import lsq_xp as lsq
+from benchmarks.workloads import bare
 
 jax.config.update("jax_enable_x64", True)
 
 
 def ours(X, y):
     return lsq.lstsq(X, y).coef
-
-
-def bare(xp):
-    """The unsafe normal equations, or their dual."""
-
-    def solve(X, y):
-        if X.shape[-2] >= X.shape[-1]:
-            return xp.linalg.solve(X.mT @ X, X.mT @ y[..., None])[..., 0]
-        return (X.mT @ xp.linalg.solve(X @ X.mT, y[..., None]))[..., 0]
-
-    return solve
 
 
 def lineax_qr(X, y):

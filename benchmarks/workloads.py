@@ -1,4 +1,4 @@
-"""The problems that are timed."""
+"""The problems that are timed, and the plainest way to solve them."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -52,3 +52,14 @@ def check(workload, coef):
     right = last_answer(workload)
     error = np.linalg.norm(np.reshape(coef, (-1, len(right)))[-1] - right) / np.linalg.norm(right)
     assert error < 300 * np.finfo(workload.dtype).eps * workload.k**2
+
+
+def bare(xp):
+    """The unsafe normal equations, or their dual."""
+
+    def solve(X, y):
+        if X.shape[-2] >= X.shape[-1]:
+            return xp.linalg.solve(X.mT @ X, X.mT @ y[..., None])[..., 0]
+        return (X.mT @ xp.linalg.solve(X @ X.mT, y[..., None]))[..., 0]
+
+    return solve

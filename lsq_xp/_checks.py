@@ -96,11 +96,9 @@ def not_negative(backend: Backend, name: str, array: Array, *, finite: bool) -> 
 
 def count_failures(backend: Backend, status: Array) -> dict[Status, int]:
     """How many problems have each status but `OK`. Nothing is known of traced values."""
-    xp = backend.xp
-    if not backend.concrete(status) or backend.all_zero(status):
+    if not backend.concrete(status):
         return {}
-    counts = {kind: int(xp.count_nonzero(status == int(kind))) for kind in _ADVICE}
-    return {kind: count for kind, count in counts.items() if count}
+    return {Status(code): count for code, count in backend.tally(status).items() if code}
 
 
 def warn(failures: dict[Status, int], total: int) -> None:

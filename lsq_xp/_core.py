@@ -76,7 +76,7 @@ def _solve_empty(
     backend: Backend, options: Options, problem: Problem, split: bool
 ) -> tuple[Any, Any]:
     """Solve with zeros along each empty axis, and cut the results back."""
-    xp, real_dtype = backend.xp, backend.floating(options.bits)
+    real_dtype = backend.floating(options.bits)
     rows, columns = problem.X.shape[-2:]
     shapes = [array.shape[:-2] for array in problem if array is not None]
     batch = [slice(0 if 0 in lengths else None) for lengths in zip(*shapes, strict=True)]
@@ -96,4 +96,4 @@ def _solve_empty(
         features = (slice(columns),) * (array.ndim - len(batch) - 1)
         return array[(*batch, *features, slice(problem.y.shape[-1]))]
 
-    return tree_map(cut, ((coef, intercept, xp.clip(rank, max=columns), status), stats))
+    return tree_map(cut, ((coef, intercept, rank * min(columns, 1), status), stats))

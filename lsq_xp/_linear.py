@@ -122,7 +122,7 @@ def lstsq(
 
     failures = _checks.count_failures(backend, fit.status)
     # A negative weight or penalty always fails its problem, so a clean batch needs no look at them.
-    if failures or not backend.concrete(fit.status):
+    if failures.keys() - {Status.RANK_DEFICIENT} or not backend.concrete(fit.status):
         _checks.not_negative(backend, "weights", weights, finite=False)
         _checks.not_negative(backend, "alpha", alpha, finite=True)
     if nan_policy == "raise" and Status.INVALID_DATA in failures:
@@ -227,7 +227,8 @@ def _read_weights(arguments: Arguments, dtype: Any) -> tuple[Array | None, Array
     if "weights" in masks:
         weights = backend.asarray(np.where(masks["weights"], 0, arguments.arrays["weights"]), dtype)
     if "X" in masks:
-        weights = only_where(backend, backend.asarray(~masks["X"].any(axis=-1), dtype), weights)
+        with backend.context():
+            weights = only_where(backend, backend.asarray(~masks["X"].any(axis=-1), dtype), weights)
     return weights, backend.asarray(~masks["y"], dtype) if "y" in masks else None
 
 
@@ -244,7 +245,8 @@ def _refuse_large_covariance(backend: Backend, shape: tuple[int, ...], dtype: An
 
 def _raise_for_nan(backend: Backend, count: int, **arrays: Array) -> None:
     xp = backend.xp
-    names = [name for name, a in arrays.items() if a is not None and not xp.all(xp.isfinite(a))]
+    with backend.context():
+        names = [name for name, a in arrays.items() if a is not None and not xp.all(xp.isfinite(a))]
     if names:
         raise ValueError(
             f"NaN or infinity in {' and '.join(names)} spoils {count:,} of the fits, and "

@@ -67,9 +67,10 @@ def _brief(name: str, value: Any) -> str:
         return named[0] if not value.shape else f"<{', '.join(named)}>"
     if size > SHOWN or len(value.shape) > 1 or not size:
         return summary
-    flat = backend.xp.reshape(backend.constant(value), (-1,))
     number = complex if backend.is_complex(value.dtype) else float
-    text = ", ".join(f"{number(flat[i]):.6g}" for i in range(size))
+    with backend.context():
+        flat = backend.xp.reshape(backend.constant(value), (-1,))
+        text = ", ".join(f"{number(flat[i]):.6g}" for i in range(size))
     return f"[{text}]" if value.shape else text
 
 

@@ -13,8 +13,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, TypeVar
 
-import threadpoolctl
-
 T = TypeVar("T")
 
 
@@ -29,6 +27,8 @@ if hasattr(os, "register_at_fork"):  # threads do not survive a fork
 
 @cache
 def _blas() -> list[Any]:
+    import threadpoolctl  # only large jobs on the CPU need it
+
     return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
 
 

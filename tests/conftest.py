@@ -1,23 +1,68 @@
 """One table of backends, which nearly every test runs through."""
 
 import importlib.util
+import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
 
+from tests.cuda import double
 from tests.libraries import LIBRARIES, library_named
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    max_examples=int(os.environ.get("LSQ_XP_EXAMPLES", "40")),
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
+if importlib.util.find_spec("hypothesis"):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        deadline=None,
+        database=None,
+        max_examples=int(os.environ.get("LSQ_XP_EXAMPLES", "40")),
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--libraries", help="run only the tests of these, from tests/libraries.py: a,b"
+    )
+    parser.addoption("--part", default="1/1", help="run one part of the tests, as in 2/8")
+
+
+def pytest_generate_tests(metafunc):
+    if "lib" in metafunc.fixturenames:
+        chosen = metafunc.config.getoption("libraries")
+        metafunc.parametrize("lib", chosen.split(",") if chosen else LIBRARIES, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("libraries"):
+        items[:] = [item for item in items if "lib" in item.fixturenames]
+    part, parts = map(int, config.getoption("part").split("/"))
+    items[:] = items[part - 1 :: parts]
+
+
+class Module(pytest.Module):
+    """Skipped if it needs a package that is missing, so that pytest alone can run the rest."""
+
+    def collect(self):
+        try:
+            return super().collect()
+        except self.CollectError as error:
+            missing = error.__cause__
+            if isinstance(missing, ModuleNotFoundError) and not missing.name.startswith(
+                ("lsq_xp", "tests")
+            ):
+                require(False, f"{missing.name} is not installed")
+            raise
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return Module.from_parent(parent, path=module_path)
 
 
 def require(present, reason):
@@ -33,11 +78,14 @@ def needs(module):
     return importlib.import_module(module)
 
 
-@pytest.fixture(params=LIBRARIES)
+@pytest.fixture
 def lib(request):
     """An array library, with double precision turned on."""
     library = library_named(request.param)
-    require(library is not None, f"{request.param} is not installed")
+    assert library or not request.config.getoption("libraries"), f"{request.param} is not installed"
+    require(library, f"{request.param} is not installed")
+    if library.name == "cupy-double":
+        request.getfixturevalue("real_cupy_names")
     with library.double_precision():
         yield library
 
@@ -53,3 +101,15 @@ def shared():
 @pytest.fixture
 def numpy():
     return library_named("numpy")
+
+
+@pytest.fixture(scope="session")
+def real_cupy_names():
+    """After all tests on the stand-in, check what they asked of it against the real CuPy."""
+    yield
+    command = [sys.executable, "-m", "tests.cuda.wheel"]
+    done = subprocess.run(
+        command, input=json.dumps(list(double.USED)), text=True, capture_output=True,
+        cwd=Path(__file__).parent.parent, env=os.environ | {"LD_PRELOAD": ""},
+    )  # fmt: skip
+    assert done.returncode == 0, done.stderr

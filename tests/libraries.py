@@ -2,15 +2,16 @@
 
 import contextlib
 import dataclasses
-import importlib.util
 import warnings
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 
 import lsq_xp as lsq
+from tests.cuda import double
 
-LIBRARIES = ["numpy", "strict", "torch", "jax"]
+LIBRARIES = ["numpy", "strict", "torch", "torch-as-gpu", "jax"]
 
 
 class Numpy:
@@ -62,7 +63,7 @@ class Strict(Numpy):
 
 
 class Torch(Numpy):
-    name = "torch"
+    name, device = "torch", "cpu"
 
     def __init__(self):
         import torch
@@ -70,7 +71,7 @@ class Torch(Numpy):
         self.torch = torch
 
     def array(self, value):
-        return self.torch.from_numpy(np.array(value))
+        return self.torch.from_numpy(np.array(value)).to(self.device)
 
     def host(self, array):
         return array.numpy(force=True)
@@ -92,12 +93,72 @@ class Jax(Numpy):
         return self.jax.enable_x64(True)
 
 
+class TorchGpu(Torch):
+    name, device = "torch-gpu", "cuda"
+
+
+class TorchAsGpu(Torch):
+    """CPU tensors through the code for accelerators."""
+
+    name = "torch-as-gpu"
+
+    @contextlib.contextmanager
+    def double_precision(self):
+        from lsq_xp._backends import torch_
+
+        with mock.patch.object(torch_, "CpuBackend", torch_.GpuBackend):
+            yield
+
+
+class JaxGpu(Jax):
+    name = "jax-gpu"
+
+    def array(self, value):
+        return self.jax.device_put(np.asarray(value), self.jax.devices("gpu")[0])
+
+
+class Cupy(Numpy):
+    name = "cupy"
+
+    def __init__(self):
+        import cupy
+
+        self.xp = cupy
+
+    def current(self):
+        return contextlib.nullcontext()
+
+    def array(self, value):
+        return self.xp.asarray(np.array(value))
+
+    def host(self, array):
+        return array.get()
+
+
+class CupyDouble(Cupy):
+    """Its arrays are on a device that is not the current one."""
+
+    name = "cupy-double"
+
+    def __init__(self):
+        double.install()
+        super().__init__()
+
+    def current(self):
+        return double.Device(1)
+
+    def array(self, value):
+        return double.ndarray(np.array(value), 1)
+
+    def host(self, array):
+        with self.current():
+            return array.on_current_device()
+
+
 def library_named(name):
     """The library, or `None` if it is not installed."""
-    kind, module = {
-        "numpy": (Numpy, "numpy"),
-        "strict": (Strict, "array_api_strict"),
-        "torch": (Torch, "torch"),
-        "jax": (Jax, "jax"),
-    }[name]
-    return kind() if importlib.util.find_spec(module) else None
+    kinds = Numpy, Strict, Torch, TorchGpu, TorchAsGpu, Jax, JaxGpu, Cupy, CupyDouble
+    try:
+        return next(kind for kind in kinds if kind.name == name)()
+    except ModuleNotFoundError:
+        return None

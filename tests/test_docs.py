@@ -34,13 +34,13 @@ def test_pages(page):
 
 
 def test_the_batch_example():
-    names = runpy.run_path(ROOT / "examples" / "batch_fit.py")
+    names = runpy.run_path(f"{ROOT}/examples/batch_fit.py")
     assert names["fit"].ok.all()
     assert 0.93 < (names["errors"] < 2).mean() < 0.95  # Student's t at about 19 degrees of freedom
 
 
 def test_the_jax_example(capsys):
     needs("jax")
-    runpy.run_path(ROOT / "examples" / "ridge_head.py")
+    runpy.run_path(f"{ROOT}/examples/ridge_head.py")
     first, *_, last = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
     assert last < first / 10

@@ -3,7 +3,6 @@
 from typing import Any, Self
 
 import numpy as np
-import psutil
 from array_api_compat import device as device_of
 
 from lsq_xp._problem import Array
@@ -75,6 +74,8 @@ class Arrays:
 
     def memory(self) -> int:
         """The bytes of memory that the device has."""
+        import psutil  # seldom needed
+
         return int(psutil.virtual_memory().total)
 
     def shards(self, length: int) -> int:

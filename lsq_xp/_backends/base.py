@@ -14,6 +14,7 @@ import numpy as np
 
 from lsq_xp._backends.algebra import Algebra
 from lsq_xp._problem import Array, Options, Problem, Solution, batch_shape, spans, tree_map
+from lsq_xp._status import DOUBTFUL, OK, Status
 
 T = TypeVar("T")
 
@@ -23,13 +24,27 @@ class Backend(Algebra):
     piece = 2**19
     # A larger batch than this is refined just once, for a loop would cost more than it saves.
     most_refined: float = math.inf
+    # Whether many targets may skip the Gram rung.
+    starts_orthogonal = True
+    CODES = range(DOUBTFUL, len(Status))
 
     def for_rare_work(self) -> "Backend":
         """The backend for the later rungs, where speed matters less than the time to compile."""
         return self
 
-    def all_zero(self, array: Array) -> bool:
-        return not self.xp.any(array != 0)
+    def tally(self, status: Array) -> dict[int, int]:
+        """How many times each status occurs, if it does."""
+        if not self.any_nonzero(status):
+            return {OK: math.prod(status.shape)}
+        counts = {code: int(self.xp.count_nonzero(status == code)) for code in self.CODES}
+        return {code: count for code, count in counts.items() if count}
+
+    def any_nonzero(self, array: Array) -> bool:
+        return bool(self.xp.any(array != 0))
+
+    def in_doubt(self, status: Array) -> bool:
+        """False only if no problem needs the next rung."""
+        return not self.certainly(status != DOUBTFUL)
 
     def may_hold_nan(self, array: Array) -> bool:
         """False only if the array is known to hold none."""

@@ -38,8 +38,8 @@ class NumpyBackend(HostBackend):
     def widest_bits(self) -> int:
         return 64
 
-    def all_zero(self, array: Array) -> bool:
-        return not array.any()
+    def any_nonzero(self, array: Array) -> bool:
+        return bool(array.any())
 
     def may_hold_nan(self, array: Array) -> bool:
         return bool(np.isnan(array.min(initial=0)))

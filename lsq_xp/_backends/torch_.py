@@ -12,6 +12,7 @@ import torch
 
 from lsq_xp._backends.algebra import PRODUCT
 from lsq_xp._backends.base import Backend, IndexedBackend
+from lsq_xp._backends.device import DeviceBackend
 from lsq_xp._backends.host import HostBackend
 from lsq_xp._layout import solve_mapped
 from lsq_xp._problem import Array, Options, Problem, Solution, tree_map
@@ -21,7 +22,7 @@ from lsq_xp._solver.derivative import tangents
 def backend_for(arrays: dict[str, Array]) -> Backend:
     # As in PyTorch itself, a scalar on the CPU may meet tensors on any device.
     placed = {name: a for name, a in arrays.items() if a.ndim or not a.is_cpu} or arrays
-    kind = CpuBackend if all(array.is_cpu for array in placed.values()) else TorchBackend
+    kind = CpuBackend if all(array.is_cpu for array in placed.values()) else GpuBackend
     return kind.on_device_of(xp, placed)
 
 
@@ -34,8 +35,7 @@ def _transformed(array: Array) -> bool:
 
 
 class TorchBackend(IndexedBackend):
-    piece = 2**26
-    most_refined = 0.0  # testing for convergence would wait for the device
+    """What does not depend on the device."""
 
     def __init__(self, xp: Any, device: Any) -> None:
         super().__init__(xp, device)
@@ -97,9 +97,6 @@ class TorchBackend(IndexedBackend):
     def invert_upper(self, a: Array) -> Array:
         return torch.linalg.solve_triangular(a, self.eye(a.shape[-1], a.dtype), upper=True)
 
-    def triangle(self, a: Array) -> Array:
-        return torch.linalg.qr(a, mode="r")[1]
-
     @contextlib.contextmanager
     def context(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
@@ -110,9 +107,6 @@ class TorchBackend(IndexedBackend):
 
     def concrete(self, array: Array) -> bool:
         return not (array.is_meta or _transformed(array))
-
-    def certainly(self, condition: Array) -> bool:
-        return False  # finding out would wait for the device
 
     def constant(self, array: Array) -> Array:
         return array.detach()
@@ -129,10 +123,13 @@ class TorchBackend(IndexedBackend):
         return Solution(*_Solve.apply(self, solve, options._replace(factor=True), *problem))
 
 
+class GpuBackend(TorchBackend, DeviceBackend):
+    pass
+
+
 class CpuBackend(TorchBackend, HostBackend):
-    piece = HostBackend.piece
-    certainly = Backend.certainly
-    most_refined = Backend.most_refined
+    def triangle(self, a: Array) -> Array:
+        return torch.linalg.qr(a, mode="r")[1]
 
     def host_view(self, array: Array) -> np.ndarray:
         return array.numpy(force=True)

@@ -66,3 +66,7 @@ def pairwise(combine: Callable[[T, T], T], items: Iterable[T]) -> T:
         last = stack.pop()
         stack.append(combine(stack.pop(), last))
     return stack[0]
+
+
+def at_most(backend: Backend, a: Array, bound: float) -> Array:
+    return backend.xp.where(a > bound, bound, a)

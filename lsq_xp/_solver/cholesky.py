@@ -54,10 +54,11 @@ def invert(design: Design, gram: Array, limits: Limits) -> Inverse:
     constrained = design.options.intercept and not design.tall
     if constrained:
         # Centring leaves a null vector. Whatever is added along the intercept's column has no
-        # effect on the answer, so lift it to an average eigenvalue.
-        unit = design.roots / design.weight_root
-        trace = backend.total(backend.diagonal(gram))
-        gram = gram + trace / order * unit * unit.mT
+        # effect on the answer, so lift it to an eigenvalue of one in the scaled matrix.
+        sizes = backend.diagonal(gram) + (0.0 if design.alpha is None else design.alpha)
+        share = xp.where(design.roots == 0, 0.0, design.roots / xp.sqrt(sizes))
+        lift = design.roots / norm(backend, share)
+        gram = gram + lift * lift.mT
     own = diagonal = backend.diagonal(gram)
     if design.alpha is not None:
         diagonal = diagonal + design.alpha
@@ -119,9 +120,20 @@ def invert_by_larger(design: Design, limits: Limits) -> Inverse:
     larger = backend.gram(b, -1)
     factor = backend.inverse_factor(larger, backend.diagonal(larger) + alpha)
 
-    def apply(vector: Array) -> Array:
+    def unconstrained(vector: Array) -> Array:
         half = backend.matmul(backend.adjoint(factor), backend.matmul(b, vector))
         return (vector - backend.inner(b, backend.matmul(factor, half))) / alpha
+
+    def constrained(vector: Array) -> Array:
+        """Like `constrain`. The intercept's part goes first, or alpha magnifies it."""
+        weight = backend.inner(roots, free)
+        dual = unconstrained(vector - roots * (backend.inner(free, vector) / weight))
+        return dual - free * (backend.inner(roots, dual) / weight)
+
+    apply = unconstrained
+    if design.options.intercept and not design.tall:
+        roots = backend.cast(design.roots, design.dtype)
+        apply, free = constrained, unconstrained(roots)
 
     diagonal = sum_squares(backend, b).mT + alpha
     spread = raw = backend.total(diagonal) / alpha

@@ -138,7 +138,7 @@ class Design:
         """What is subtracted from each row of X and y. The intercept absorbs any such shift."""
         if not self.options.intercept:
             return None, None
-        if self.tall or self.options.method == "primal":
+        if self.tall:
             return self.means
         # The dual form is accurate row by row, so a huge row must not leak into the small ones.
         xp = self.xp

@@ -44,14 +44,14 @@ def climb(backend: Backend, options: Options, problem: Problem) -> Solution:
     rungs: list[tuple[Options, Rung, int]] = [(natural, solve_qr, careful)]
     solution = backend.fused(options, problem)
     if solution is None:
-        if not (options.orthogonal or _plan.many_targets(problem)):
+        if not (options.orthogonal or (backend.starts_orthogonal and _plan.many_targets(problem))):
             first = careful if _plan.is_small(problem) else options.bits
             rungs[:0] = [(options, solve_gram, bits) for bits in sorted({first, careful})]
         step = partial(_step, backend, *rungs.pop(0))
         solution = backend.in_pieces(step, problem, _first_piece(backend, options, problem))
 
     for rung in rungs:
-        if backend.certainly(solution.status != DOUBTFUL):
+        if not backend.in_doubt(solution.status):
             break
         mask = backend.xp.any(solution.status == DOUBTFUL, axis=(-2, -1))
         size = backend.piece // _elements(options, problem)

@@ -2,7 +2,7 @@
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array, Options, Problem, Solution
-from lsq_xp._solver.arrays import join, nonzero, norm, real, root, sum_squares
+from lsq_xp._solver.arrays import join, nonzero, norm, root, sum_squares
 from lsq_xp._solver.design import Design
 from lsq_xp._solver.limits import epsilon
 from lsq_xp._solver.statistics import Sums, statistics
@@ -58,7 +58,7 @@ def _tall(design: Design, factor: Array, known: Array) -> tuple[Array, ...]:
     if design.alpha is not None:
         shrinkage = design.projected_gram(factor)
         left, pull = backend.multiply(left, shrinkage), backend.multiply(shrinkage, reach)
-        used = real(backend, xp.linalg.trace(shrinkage))[..., None, None]
+        used = backend.total(backend.diagonal(shrinkage))
     reach = root(backend, xp.abs(backend.inner(reach, pull)))
     return scale, backend.multiply(left, backend.adjoint(right)), reach, used, known
 

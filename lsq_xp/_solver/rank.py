@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array
-from lsq_xp._solver.arrays import nonzero, sum_squares
+from lsq_xp._solver.arrays import at_most, nonzero, sum_squares
 from lsq_xp._solver.limits import RANK_CUTOFF, epsilon
 
 # Entry j of a computed null vector is off by about eps times the norm of row j of the inverse.
@@ -51,7 +51,7 @@ def _truncate(backend: Backend, cutoff: float, bits: int, inputs: tuple[Array, .
     order = triangle.shape[-1]
     u, values, vh = backend.svd(triangle)
     # Before centring each column had norm one, which the largest singular value is not below.
-    top = xp.clip(values[..., None, :1], min=1.0)
+    top = xp.where(values < 1, 1.0, values)[..., None, :1]
     kept = values[..., None, :] > cutoff * top
     v = backend.adjoint(vh)
     factor, null = xp.where(kept, v / values[..., None, :], 0.0), xp.where(kept, 0.0, v)
@@ -59,7 +59,7 @@ def _truncate(backend: Backend, cutoff: float, bits: int, inputs: tuple[Array, .
     null = null[..., order - max(1, backend.at_most(lost, order)) :]
 
     noise = NULL_NOISE * epsilon(bits) * top * (1 + xp.sqrt(sum_squares(backend, factor, -1)))
-    noise = xp.clip(noise, max=order**-0.5 / 4)  # some entry of a unit vector must be above it
+    noise = at_most(backend, noise, order**-0.5 / 4)  # some entry of a unit vector must be above it
     touched = sum_squares(backend, null, -1) > noise**2
     probe_noise = xp.sum(noise * xp.abs(probe), axis=-2, keepdims=True)
     probed = sum_squares(backend, backend.multiply(probe.mT, null), -1) > probe_noise**2

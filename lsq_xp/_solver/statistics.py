@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array, Options, Statistics
-from lsq_xp._solver.arrays import nonzero, root
+from lsq_xp._solver.arrays import at_most, nonzero, root
 from lsq_xp._solver.limits import epsilon
 from lsq_xp._status import INVALID_DATA
 
@@ -43,7 +43,7 @@ def statistics(backend: Backend, options: Options, sums: Sums, status: Array) ->
     solved = status < INVALID_DATA
     dof = sums.count - sums.used - int(options.intercept)
     # A penalised fit that nearly interpolates leaves a difference that is only rounding.
-    spare = solved & (dof > xp.clip(sums.used * epsilon(options.bits) ** 0.5, max=0.5))
+    spare = solved & (dof > at_most(backend, sums.used * epsilon(options.bits) ** 0.5, 0.5))
     sigma = residual / xp.sqrt(xp.where(spare, dof, 1.0))
     known, scale = sums.known[..., :-1, :] & spare, sums.scale * sigma
     deviation = root(backend, xp.abs(backend.diagonal(sums.cov)))

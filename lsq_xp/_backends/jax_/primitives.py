@@ -82,10 +82,6 @@ class JaxPrimitives(Backend):
         identity = jnp.broadcast_to(self.eye(a.shape[-1], a.dtype), a.shape)
         return lax.linalg.triangular_solve(a, identity, left_side=True)
 
-    def inverse(self, a: Array) -> Array:
-        q, r = self.qr(a)  # unlike LU, it stays sharded
-        return lax.linalg.triangular_solve(r, self.adjoint(q), left_side=True)
-
     def qr(self, a: Array) -> tuple[Array, Array]:
         # jaxlib deadlocks when every CPU thread is in a batched LAPACK call of its own. Making R
         # wait for Q keeps the calls of one fit in sequence.
@@ -101,8 +97,8 @@ class JaxPrimitives(Backend):
     def concrete(self, array: Array) -> bool:
         return not isinstance(array, jax.core.Tracer)
 
-    def all_zero(self, array: Array) -> bool:
-        return not array.any()
+    def any_nonzero(self, array: Array) -> bool:
+        return bool(array.any())
 
     def constant(self, array: Array) -> Array:
         return lax.stop_gradient(array)

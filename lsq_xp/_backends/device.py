@@ -1,0 +1,76 @@
+"""What eager backends share on an accelerator: never waiting for it without need, and no loops
+over the matrices of a stack."""
+
+import math
+from typing import Any
+
+from lsq_xp._backends import stacked
+from lsq_xp._backends.base import IndexedBackend
+from lsq_xp._problem import Array
+from lsq_xp._status import DOUBTFUL
+
+# The largest order for which cuSOLVER has a batched SVD.
+BATCHED_SVD = 32
+
+
+class DeviceBackend(IndexedBackend):
+    """An instance serves one call."""
+
+    piece = 2**26
+    most_refined = 0.0  # testing for convergence would wait for the device
+    starts_orthogonal = False  # and so would the QR rung's test of rank
+
+    def __init__(self, xp: Any, device: Any) -> None:
+        super().__init__(xp, device)
+        self._settled: dict[int, int] = {}
+
+    def certainly(self, condition: Array) -> bool:
+        return False
+
+    def may_hold_nan(self, array: Array) -> bool:
+        return True
+
+    def tally(self, status: Array) -> dict[int, int]:
+        # When the ladder finds nothing in doubt, the report that follows needs no second look.
+        if sum(self._settled.values()) != math.prod(status.shape):
+            with self.context():
+                codes = self.arange(len(self.CODES)) + self.CODES[0]
+                counts = self.xp.count_nonzero(
+                    self.xp.reshape(status, (1, -1)) == self.cast(codes, status.dtype)[:, None],
+                    axis=1,
+                )
+                found = {code: n for code, n in zip(self.CODES, counts.tolist(), strict=True) if n}
+            if DOUBTFUL in found:
+                return found
+            self._settled = found
+        return self._settled
+
+    def in_doubt(self, status: Array) -> bool:
+        return not self.concrete(status) or DOUBTFUL in self.tally(status)
+
+    def qr(self, a: Array) -> tuple[Array, Array]:
+        if not is_single(a):
+            return stacked.householder(self, a, basis=True)
+        q, r = self.xp.linalg.qr(self.xp.reshape(a, a.shape[-2:]))
+        return like(self.xp, q, a), like(self.xp, r, a)
+
+    def triangle(self, a: Array) -> Array:
+        return self.qr(a)[1] if is_single(a) else stacked.householder(self, a, basis=False)[1]
+
+    def svd(self, a: Array) -> tuple[Array, Array, Array]:
+        if a.shape[-1] <= BATCHED_SVD:
+            return super().svd(a)
+        if not is_single(a):
+            return stacked.jacobi(self, a)
+        u, values, vh = super().svd(self.xp.reshape(a, a.shape[-2:]))
+        return like(self.xp, u, a), self.xp.reshape(values, a.shape[:-1]), like(self.xp, vh, a)
+
+
+def is_single(a: Array) -> bool:
+    """Whether a stack is one matrix, which a library's unbatched routine does best."""
+    return math.prod(a.shape[:-2]) == 1
+
+
+def like(xp: Any, matrix: Array, stack: Array) -> Array:
+    """A result with the batch axes of the stack that it came from."""
+    return xp.reshape(matrix, (*stack.shape[:-2], *matrix.shape[-2:]))
