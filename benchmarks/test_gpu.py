@@ -30,7 +30,7 @@ def arrays(workload):
 
 
 def milliseconds(call):
-    """The median time between two events. A library on another stream waits for itself in `call`."""
+    """The median time between two events. A library on another stream waits within `call`."""
     result, times = call(), []
     while len(times) < 2 or sum(times) < BUDGET_MS:
         start, stop = cupy.cuda.Event(), cupy.cuda.Event()

@@ -1,4 +1,4 @@
-"""QR and SVD of a whole stack by array operations, for libraries that would loop over its matrices."""
+"""QR and SVD of a whole stack by array operations, for libraries that would loop over it."""
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array

@@ -64,7 +64,7 @@ def source(bits: int, columns: int) -> str:
     }
     lines = [f"typedef {'float' if bits == 32 else 'double'} T;"]
     lines += [f"constexpr int {name} = {value};" for name, value in constants.items()]
-    lines += map(_macro, (limits.in_range, limits.trusted, limits.converged))
+    lines += [_macro(limits.in_range), _macro(limits.trusted), _macro(limits.converged)]
     return "\n".join([*lines, resources.files("lsq_xp._cuda").joinpath("gram.cu").read_text()])
 
 

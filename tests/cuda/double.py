@@ -101,8 +101,8 @@ def _read(convert):
 
 
 for _name in (
-    "add sub mul truediv floordiv mod pow matmul and or lt le gt ge ne neg invert iadd isub".split()
-):  # noqa: SIM905
+    "add sub mul truediv floordiv mod pow matmul and or lt le gt ge ne neg invert iadd isub".split()  # noqa: SIM905
+):
     _function = getattr(operator, f"__{_name}__")
     setattr(ndarray, f"__{_name}__", lambda *args, f=_function: _call(f, *args))
     setattr(ndarray, f"__r{_name}__", lambda a, b, f=_function: _call(f, b, a))
