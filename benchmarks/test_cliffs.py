@@ -24,7 +24,7 @@ OPTIONS = {
 
 
 @pytest.mark.parametrize("option", OPTIONS)
-@pytest.mark.parametrize("workload", map(Workload, SHAPES), ids=str)
+@pytest.mark.parametrize("workload", [Workload(s) for s in SHAPES], ids=str)
 def test_options(race, workload, option):
     X, y = arrays(workload)
     options = OPTIONS[option](y)
@@ -46,7 +46,9 @@ HARDNESS = {"easy": 1, "ill-conditioned": 1e-10, "deficient": 0}
 
 @pytest.mark.parametrize("hardness", HARDNESS)
 @pytest.mark.parametrize("interface", ["numpy", "jit", "vmap"])
-@pytest.mark.parametrize("workload", map(Workload, [(100_000, 16, 3), (100_000, 64, 8)]), ids=str)
+@pytest.mark.parametrize(
+    "workload", [Workload(s) for s in [(100_000, 16, 3), (100_000, 64, 8)]], ids=str
+)
 def test_one_hard_problem(race, workload, interface, hardness):
     X, y = arrays(workload)
     prepare = on_jax(jax.vmap(ours)) if interface == "vmap" else CONTENDERS[interface]
@@ -58,7 +60,7 @@ def test_one_hard_problem(race, workload, interface, hardness):
 @pytest.mark.parametrize("hardness", ["ill-conditioned", "deficient"])
 @pytest.mark.parametrize(
     "workload",
-    map(Workload, [(20_000, 16, 3), (2_000, 256, 16), (10_000, 8, 64), (250, 512, 64)]),
+    [Workload(s) for s in [(20_000, 16, 3), (2_000, 256, 16), (10_000, 8, 64), (250, 512, 64)]],
     ids=str,
 )
 def test_only_hard_problems(race, workload, hardness, name):
@@ -68,7 +70,9 @@ def test_only_hard_problems(race, workload, hardness, name):
 
 
 @pytest.mark.parametrize(
-    "workload", map(Workload, [*SHAPES, (500, 512, 64), (200, 50_000), (3_000, 1_500)]), ids=str
+    "workload",
+    [Workload(s) for s in [*SHAPES, (500, 512, 64), (200, 50_000), (3_000, 1_500)]],
+    ids=str,
 )
 def test_memory(record, workload):
     """Peak extra memory with weights and an intercept, as a share of the allowance."""
