@@ -38,18 +38,11 @@ def tests(session):
 
 @nox.session(python="3.12")
 def newest(session):
-    """The JAX tests on the newest JAX and NumPy, which need Python 3.12."""
+    """JAX's transformations and the known answers on the newest JAX, for Python 3.12."""
     session.install("--upgrade", "-e", ".", "jax", "numpy", *group("test"))
-    chosen = "(jax or sharding or numpy) and not torch"
-    session.run(
-        "pytest",
-        "-n",
-        "auto",
-        "--ignore=tests/backends/test_torch.py",
-        "-k",
-        chosen,
-        *session.posargs,
-    )
+    paths = "tests/backends/test_jax.py", "tests/backends/test_sharding.py", "tests/test_cases.py"
+    chosen = "not (torch or strict)"
+    session.run("pytest", *PARALLEL, "-k", chosen, *paths, *session.posargs)
 
 
 @nox.session

@@ -81,7 +81,7 @@ def pytest_terminal_summary(terminalreporter):
             cells = [f"{name} {times[name]:8.3f}" for name in own] + [
                 f"{t} {r:5.2f}" for t, r in ratios.items()
             ]
-            terminalreporter.line(f"{row:32}" + "  ".join(cells))
+            terminalreporter.line(f"{row:38} " + "  ".join(cells))
             for title, ratio in ratios.items():
                 found[title].append(ratio)
         for label, reduce in (
@@ -91,5 +91,5 @@ def pytest_terminal_summary(terminalreporter):
         ):
             if len(rows) > 1 and found:
                 terminalreporter.line(
-                    f"{label:32}" + "  ".join(f"{t} {reduce(r):5.2f}" for t, r in found.items())
+                    f"{label:38} " + "  ".join(f"{t} {reduce(r):5.2f}" for t, r in found.items())
                 )

@@ -56,8 +56,16 @@ def test_one_hard_problem(race, workload, interface, hardness):
     check(workload, race("one hard problem, ms", f"{workload} {interface}", hardness, call))
 
 
-@pytest.mark.parametrize("name", ["numpy", "gelsd"])
-@pytest.mark.parametrize("hardness", ["ill-conditioned", "deficient"])
+# SciPy's default driver raises on a batch whose computed ranks differ, so the deficient get gelsy.
+@pytest.mark.parametrize(
+    ("hardness", "name"),
+    [
+        ("ill-conditioned", "numpy"),
+        ("ill-conditioned", "gelsd"),
+        ("deficient", "numpy"),
+        ("deficient", "gelsy"),
+    ],
+)
 @pytest.mark.parametrize(
     "workload",
     [Workload(s) for s in [(20_000, 16, 3), (2_000, 256, 16), (10_000, 8, 64), (250, 512, 64)]],

@@ -50,7 +50,9 @@ def last_answer(workload):
 def check(workload, coef):
     """Every contender must get the last problem right, to what the bare equations can manage."""
     right = last_answer(workload)
-    error = np.linalg.norm(np.reshape(coef, (-1, len(right)))[-1] - right) / np.linalg.norm(right)
+    error = np.linalg.norm(
+        np.from_dlpack(coef).reshape(-1, len(right))[-1] - right
+    ) / np.linalg.norm(right)
     assert error < 300 * np.finfo(workload.dtype).eps * workload.k**2
 
 

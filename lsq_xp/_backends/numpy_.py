@@ -1,14 +1,17 @@
-"""NumPy: the portable primitives, plus threads and in-place work where they pay."""
+"""NumPy: the portable primitives, plus the fused kernels, threads and in-place work."""
 
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from lsq_xp import _threads
-from lsq_xp._backends.base import Backend
-from lsq_xp._backends.host import HostBackend
-from lsq_xp._problem import Array, spans
+from lsq_xp._backends.base import Backend, IndexedBackend
+from lsq_xp._fused import choice
+from lsq_xp._problem import Array, Options, Problem, Solution, spans
+from lsq_xp._solver.cholesky import constrain
+from lsq_xp._solver.design import Design
 
 T = TypeVar("T")
 
@@ -18,7 +21,12 @@ SERIAL = 2**13
 BLOCK = 48
 
 
-class NumpyBackend(HostBackend):
+class NumpyBackend(IndexedBackend):
+    def __init__(self, threads: int = sys.maxsize) -> None:
+        """`threads` is a limit beside those of `_threads.allowed`."""
+        super().__init__(np, "cpu")
+        self.threads = threads
+
     def asarray(self, value: Any, dtype: Any) -> Array:
         """Leaves the dtype alone: the solver converts a block at a time, which needs no copy."""
         return value
@@ -37,6 +45,31 @@ class NumpyBackend(HostBackend):
 
     def widest_bits(self) -> int:
         return 64
+
+    def careful_bits(self, bits: int) -> int:
+        return 64
+
+    def fused(self, options: Options, problem: Problem) -> Solution | None:
+        if not choice.batch_kernel_pays(options, problem):
+            return None
+        from lsq_xp._fused import batch_driver
+
+        solution = batch_driver.solve(options, problem, self.threads)
+        if solution.factor is None or problem.tall or not options.intercept:
+            return solution
+        design = Design(self, options, problem, options.bits)
+        return solution._replace(factor=constrain(design, solution.factor))
+
+    def swept(self, options: Options, problem: Problem) -> Design | None:
+        if not choice.sweep_kernel_pays(options, problem):
+            return None
+        from lsq_xp._fused.sweep_design import SweepDesign
+
+        return SweepDesign(self, options, problem)
+
+    def batch_piece(self, problem: Problem, options: Options) -> int:
+        # The sweep kernel copies nothing, and needs many rows to keep its threads busy.
+        return self.piece * (256 if choice.sweep_kernel_pays(options, problem) else 1)
 
     def any_nonzero(self, array: Array) -> bool:
         return bool(array.any())
@@ -85,7 +118,9 @@ class NumpyBackend(HostBackend):
         if elements > SERIAL or len(items) < 4:
             return map(function, items)
         # Each thread holds several pieces' worth of temporaries.
-        return _threads.run(lambda: function, items, most=max(2, len(items) // 24))
+        return _threads.run(
+            lambda: function, items, most=min(self.threads, max(2, len(items) // 24))
+        )
 
 
-NUMPY = NumpyBackend(np, "cpu")
+NUMPY = NumpyBackend()

@@ -13,10 +13,11 @@ import torch
 from lsq_xp._backends.algebra import PRODUCT
 from lsq_xp._backends.base import Backend, IndexedBackend
 from lsq_xp._backends.device import DeviceBackend
-from lsq_xp._backends.host import HostBackend
+from lsq_xp._backends.numpy_ import NUMPY, NumpyBackend
 from lsq_xp._layout import solve_mapped
 from lsq_xp._problem import Array, Options, Problem, Solution, tree_map
 from lsq_xp._solver.derivative import tangents
+from lsq_xp._solver.ladder import climb
 
 
 def backend_for(arrays: dict[str, Array]) -> Backend:
@@ -86,17 +87,6 @@ class TorchBackend(IndexedBackend):
     def add_up(self, stack: Array) -> Array:
         return stack.sum(-3)
 
-    def cholesky(self, a: Array) -> Array:
-        lower, info = torch.linalg.cholesky_ex(a)
-        return torch.where(info[..., None, None] == 0, lower, math.nan)
-
-    def inverse(self, a: Array) -> Array:
-        inverse, info = torch.linalg.inv_ex(a)
-        return torch.where(info[..., None, None] == 0, inverse, math.nan)
-
-    def invert_upper(self, a: Array) -> Array:
-        return torch.linalg.solve_triangular(a, self.eye(a.shape[-1], a.dtype), upper=True)
-
     @contextlib.contextmanager
     def context(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
@@ -124,21 +114,42 @@ class TorchBackend(IndexedBackend):
 
 
 class GpuBackend(TorchBackend, DeviceBackend):
-    pass
+    def cholesky(self, a: Array) -> Array:
+        lower, info = torch.linalg.cholesky_ex(a)
+        return torch.where(info[..., None, None] == 0, lower, math.nan)
+
+    def inverse(self, a: Array) -> Array:
+        inverse, info = torch.linalg.inv_ex(a)
+        return torch.where(info[..., None, None] == 0, inverse, math.nan)
+
+    def invert_upper(self, a: Array) -> Array:
+        return torch.linalg.solve_triangular(a, self.eye(a.shape[-1], a.dtype), upper=True)
 
 
-class CpuBackend(TorchBackend, HostBackend):
-    def triangle(self, a: Array) -> Array:
-        return torch.linalg.qr(a, mode="r")[1]
+class CpuBackend(TorchBackend):
+    """The ladder runs on NumPy views of the tensors.
 
-    def host_view(self, array: Array) -> np.ndarray:
-        return array.numpy(force=True)
+    Even the statuses are read that way, or PyTorch's threads would wake and spin against ours.
+    """
 
-    def from_host(self, array: np.ndarray) -> Array:
-        return torch.from_numpy(array)
+    def fused(self, options: Options, problem: Problem) -> Solution:
+        host = NumpyBackend(torch.get_num_threads())
+        dtype = host.floating(options.bits, options.dtype.is_complex)
+        solution = climb(host, options._replace(dtype=dtype), tree_map(_view, problem))
+        return tree_map(torch.from_numpy, solution)
 
-    def threads(self) -> int:
-        return int(torch.get_num_threads())
+    def in_doubt(self, status: Array) -> bool:
+        return False
+
+    def tally(self, status: Array) -> dict[int, int]:
+        return NUMPY.tally(_view(status))
+
+    def may_hold_nan(self, array: Array) -> bool:
+        return not self.concrete(array) or NUMPY.may_hold_nan(_view(array))
+
+
+def _view(array: Array) -> np.ndarray:
+    return array.numpy(force=True)
 
 
 class _Solve(torch.autograd.Function):

@@ -33,6 +33,7 @@ def _suits(options: Options, problem: Problem) -> bool:
     rows, columns = problem.X.shape[-2:]
     return (
         options.method == _plan.natural_method(rows, columns)
+        and options.dtype.kind == "f"
         and not options.orthogonal
         and problem.y.shape[-1] <= MOST_TARGETS
         and (rows * columns <= LARGEST_PATH or not _plan.is_ridge_path(options, problem))

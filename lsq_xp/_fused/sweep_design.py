@@ -2,9 +2,9 @@
 
 from functools import cached_property
 
-from lsq_xp._backends.host import HostBackend
+from lsq_xp._backends.numpy_ import NumpyBackend
 from lsq_xp._fused.sweep_driver import Pass, Totals, run_sweep
-from lsq_xp._problem import Array, Options, Problem, tree_map
+from lsq_xp._problem import Array, Options, Problem
 from lsq_xp._solver.design import Design, Moments
 from lsq_xp._solver.limits import gram_limits, in_range
 
@@ -12,17 +12,15 @@ from lsq_xp._solver.limits import gram_limits, in_range
 class SweepDesign(Design):
     """It works in double precision, whatever the data's."""
 
-    backend: HostBackend
+    backend: NumpyBackend
 
-    def __init__(self, backend: HostBackend, options: Options, problem: Problem) -> None:
+    def __init__(self, backend: NumpyBackend, options: Options, problem: Problem) -> None:
         super().__init__(backend, options, problem, 64)
 
     def _sweep(self, shifts: tuple[Array, Array], coef: Array | None, **flags: bool) -> Totals:
-        backend = self.backend
-        arrays = tree_map(backend.host_view, Pass(*self.problem[:3], *shifts, coef))
-        found = run_sweep(arrays, backend.threads(), omit=self.options.omit, **flags)
-        totals: Totals = tree_map(backend.from_host, found)
-        self.count = backend.cast(totals.magnitude[..., -1:], self.xp.int32)
+        arrays = Pass(*self.problem[:3], *shifts, coef)
+        totals = run_sweep(arrays, self.backend.threads, omit=self.options.omit, **flags)
+        self.count = totals.magnitude[..., -1:].astype(self.xp.int32)
         return totals
 
     def _in_range(self, square: Array) -> Array:

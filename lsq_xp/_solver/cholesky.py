@@ -12,8 +12,9 @@ from lsq_xp._solver.arrays import nonzero, norm, square, sum_squares
 from lsq_xp._solver.design import Design
 from lsq_xp._solver.limits import Limits, in_range, trusted
 
-# Above this order the bound is too loose for single precision, and power iteration sharpens it.
-LOOSE_ORDER = 8
+# In single precision the order is too loose a bound on the largest eigenvalue of a scaled Gram
+# matrix. Above the first order its Frobenius norm is used, and above the second, power iteration.
+LOOSE_ORDER, VERY_LOOSE_ORDER = 8, 16
 POWER_STEPS = 3
 # What those few steps may leave the product of the two extreme eigenvalues short by.
 POWER_MARGIN = 3
@@ -66,7 +67,10 @@ def invert(design: Design, gram: Array, limits: Limits) -> Inverse:
         diagonal = xp.where(design.usable, diagonal, 1.0)
     scale = xp.sqrt(diagonal)
 
-    sharpen = design.bits == 32 and order > LOOSE_ORDER
+    sharpen, largest = design.bits == 32 and order > VERY_LOOSE_ORDER, order
+    if design.bits == 32 and LOOSE_ORDER < order <= VERY_LOOSE_ORDER:
+        correlations = backend.total(backend.row_squares(gram / scale / scale.mT))
+        largest = xp.sqrt(correlations + backend.total(1 - (own / diagonal) ** 2))
     if sharpen:
         extra = diagonal - own
         largest = _dominant(
@@ -84,7 +88,9 @@ def invert(design: Design, gram: Array, limits: Limits) -> Inverse:
     def apply(vector: Array) -> Array:
         return backend.matmul(factor, backend.matmul(backend.conj(factor), vector, -2))
 
-    if sharpen:
+    if not sharpen:
+        condition = condition * (largest / order)
+    else:
         probes = _probes(design, inflation * diagonal)
         estimate = largest * _dominant(design, lambda v: scale * apply(scale * v), probes)
         # The mean eigenvalue is a floor that no unlucky start can get under.

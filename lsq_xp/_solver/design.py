@@ -5,7 +5,8 @@ time along its longer axis. No other module of the portable solver knows about m
 """
 
 import operator
-from functools import cached_property, partial
+from collections.abc import Iterable
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 from lsq_xp._backends.base import Backend
@@ -210,13 +211,18 @@ class Design:
             return Moments(backend.gram(a) if gram else None, *backend.moments(a, residual), level)
 
         blocks = self.gram_spans() if gram else self.spans()
-        return pairwise(partial(tree_map, operator.add), map(of_block, blocks))
+        return self._add_blocks(map(of_block, blocks))
 
     def gram(self) -> Array:
         """The smaller Gram matrix: `A.mH @ A` if tall, `A @ A.mH` if wide."""
         backend = self.backend
         blocks = map(self.block, self.gram_spans())
-        return pairwise(operator.iadd, (backend.gram(a, -2 if self.tall else -1) for a in blocks))
+        return self._add_blocks(backend.gram(a, -2 if self.tall else -1) for a in blocks)
+
+    def _add_blocks(self, parts: Iterable[Any]) -> Any:
+        """Pairwise, unless holding several Gram matrices would be the greater cost."""
+        fold = reduce if self.order**2 > self.backend.piece else pairwise
+        return fold(partial(tree_map, operator.iadd), parts)
 
     def projected_gram(self, factor: Array) -> Array:
         """The Gram matrix of `A @ factor`, for a tall problem."""

@@ -14,7 +14,9 @@ from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array
 
 # From this order XLA's product sums in short runs itself. Below it, it may add term after term.
-BLOCKED_PRODUCT = 32
+BLOCKED_PRODUCT = 20
+# It adds those runs one after another, which the Gram rung forgives up to this length.
+LONGEST_PRODUCT = 2**17
 
 
 class JaxPrimitives(Backend):
@@ -57,6 +59,8 @@ class JaxPrimitives(Backend):
         self, a: Array, b: Array, axes: tuple[int, int] = PRODUCT, run: int = RUN
     ) -> Array:
         length = a.shape[axes[0]]
+        if axes == PRODUCT and b.shape[-1] == 1 and length >= 2 * run:
+            return self.total(a * b.mT, -1)  # a stack of runs of rows would be a copy
         each = length // self.shards(length)
         if each == length or length < 2 * run:
             return super().long_product(a, b, axes, run)
@@ -64,6 +68,8 @@ class JaxPrimitives(Backend):
         return super().long_product(a, b, axes, run).sum(-3)
 
     def total(self, a: Array, axis: int = -2) -> Array:
+        if axis == -1 and a.shape[-1] >= 2 * RUN:
+            return self.total(a[..., None])[..., 0]
         each = a.shape[axis] // self.shards(a.shape[axis])
         if each == a.shape[axis] or a.shape[axis] < 2 * RUN:
             return super().total(a, axis)
@@ -73,7 +79,7 @@ class JaxPrimitives(Backend):
         if a.shape[-3 - axis] < BLOCKED_PRODUCT:
             return super().gram(a, axis)
         pair = (self.conj(a), a) if axis == -2 else (a, self.conj(a))
-        return self.long_product(*pair, (axis, axis), self.longest_product // 4)
+        return self.long_product(*pair, (axis, axis), LONGEST_PRODUCT // 2)
 
     def cholesky(self, a: Array) -> Array:
         return lax.linalg.cholesky(a, symmetrize_input=False)
