@@ -57,4 +57,5 @@ def test_every_numpy_path(numpy, shared, name, separate, copies):
     X = X[:, 1:] if separate else X
     fit = numpy.lstsq(np.tile(X, (copies, 1, 1)) if copies else X, y, intercept=separate)
     found = np.concatenate([fit.intercept[..., None], fit.coef], axis=-1) if separate else fit.coef
+    print(f"{name}: {digits(found, case['certified']):.1f} digits, gelsy {peer:.1f}")
     assert digits(found, case["certified"]) >= peer - 1
