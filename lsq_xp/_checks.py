@@ -20,7 +20,7 @@ _ADVICE = {
     ),
     Status.INVALID_DATA: (
         "NaN or infinity in the data, or an answer that overflows, gives NaN; "
-        "nan_policy='omit' skips the rows that hold NaN"
+        "in lstsq, nan_policy='omit' skips the rows that hold NaN"
     ),
     Status.NO_DATA: "no row is usable, which gives NaN; check the weights and missing values",
     Status.NOT_CONVERGED: "the iteration stopped short of a minimum",
@@ -51,8 +51,8 @@ def read_rcond(rcond: Any) -> float | None:
 def matrix(name: str, shape: Shape) -> None:
     if len(shape) < 2:
         raise ValueError(
-            f"{name} must have shape (..., N, M), got {shape}. Write {name}[:, None] for one "
-            f"feature, or {name}[None, :] for one row."
+            f"{name} must have shape (..., N, M), got {shape}. Write {name}[:, None] if it is one "
+            f"feature, or {name}[None, :] if it is one row."
         )
 
 

@@ -84,8 +84,8 @@ def _host_array(name: str, value: Any) -> np.ndarray:
         if isinstance(value, list | tuple) and any(isinstance(v, np.ma.MaskedArray) for v in value):
             array = np.ma.asanyarray(value)
         if array.dtype == object:  # pandas columns of mixed or nullable types, None, Decimal
-            if any(isinstance(item, str | bytes) for item in array.flat):
-                raise TypeError("it holds text")
+            if any(isinstance(v, str | bytes | np.datetime64 | np.timedelta64) for v in array.flat):
+                raise TypeError("it holds text or dates")
             if hasattr(value, "isna"):
                 array = np.where(np.asarray(value.isna()), np.nan, array)
             array = array.astype(

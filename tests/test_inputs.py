@@ -177,6 +177,11 @@ WRONG = [
     (TypeError, "X must hold numbers", {"X": X.astype(str)}),
     (TypeError, "X cannot be read.*text", {"X": pd.DataFrame({"a": list("1234"), "b": Y})}),
     (TypeError, "X cannot be read as a rectangular", {"X": [[1, 2], [3]]}),
+    (
+        TypeError,
+        "X cannot be read.*dates",
+        {"X": np.array([[np.datetime64("2020"), 1.0]] * 4, object)},
+    ),
     (TypeError, "X holds dates", {"X": X.astype("datetime64[s]")}),
     (
         ValueError,

@@ -8,7 +8,7 @@ from lsq_xp._fused.panel import store
 
 @routine
 def store_norms(job: Job, work: Pointer, first: int, last: int, k: int, total: Lanes) -> None:
-    """Write the squared norms of a target's residual, of the target about its mean, and of that."""
+    """Write the squared norms of a target's residual, and of it about its mean and about zero."""
     rows, columns, pitch = job.rows, job.columns, job.pitch
     panel, fitted = work + job.panel, work + job.residual
     target, roots = panel + (columns + k), panel + (columns + job.targets)
@@ -22,9 +22,10 @@ def store_norms(job: Job, work: Pointer, first: int, last: int, k: int, total: L
         level += residual * root
         spread += deviation * deviation
     if job.centre:
-        misfit = abs(misfit - level * level / total)
+        misfit = abs(misfit - level * (level / total))
     store(job.norms, first, last, 0, k, misfit)
     store(job.norms, first, last, 1, k, spread)
+    mean += work[job.mean + columns + k]  # what centring has already taken
     store(job.norms, first, last, 2, k, spread + mean * mean * total)
 
 

@@ -23,10 +23,9 @@ def measure(design: Design, solution: Solution) -> Solution:
     failed = solution.status >= INVALID_DATA
     coef = backend.cast(xp.where(failed, 0.0, solution.coef), design.dtype)
     residual = design.residual_norm(coef, centre=options.intercept)
-    centred = whole = design.residual_norm(None, centre=True)
-    if not options.intercept:
-        level = design.weight_root * design.means[1]
-        whole = norm(backend, join(backend, [backend.cast(centred, design.dtype), level], -2))
+    centred = design.residual_norm(None, centre=True)
+    level = design.weight_root * design.means[1]
+    whole = norm(backend, join(backend, [backend.cast(centred, design.dtype), level], -2))
 
     factor = backend.cast(
         xp.where(xp.all(failed, axis=-1, keepdims=True), 0.0, solution.factor), design.dtype

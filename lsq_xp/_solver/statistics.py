@@ -5,7 +5,7 @@ from typing import NamedTuple
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array, Options, Statistics
 from lsq_xp._solver.arrays import at_most, nonzero, root
-from lsq_xp._solver.limits import epsilon
+from lsq_xp._solver.limits import SUM_NOISE, epsilon
 from lsq_xp._status import INVALID_DATA
 
 # A design can fit a constant if it leaves a relative residual under this many eps.
@@ -33,7 +33,9 @@ class Sums(NamedTuple):
 def statistics(backend: Backend, options: Options, sums: Sums, status: Array) -> Statistics:
     """NaN is put in by selection, never by arithmetic, so that it reaches no derivative."""
     xp, real_dtype = backend.xp, backend.floating(options.bits)
-    residual, total = sums.residual, sums.centred
+    # What centring leaves of a constant target is rounding, and no variance to explain.
+    noise = max(2 * epsilon(options.bits), SUM_NOISE * epsilon(64)) * sums.whole
+    residual, total = sums.residual, xp.where(sums.centred > noise, sums.centred, 0.0)
     if not options.intercept:
         constant = (
             residual[..., -1:] <= CONSTANT_MISFIT * epsilon(options.bits) * sums.whole[..., -1:]

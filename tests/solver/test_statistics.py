@@ -111,3 +111,28 @@ def test_a_failed_problem_has_no_statistics(lib):
     for name, field in vars(stats).items():
         assert np.isfinite(field[0]).all(), name
         assert np.isnan(field[1]).all(), name
+
+
+@PATHS
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_constant_target_has_no_r2(numpy, batch, rows, intercept, dtype):
+    rng = np.random.default_rng(5)
+    X = rng.normal(size=(batch, rows, 3)).astype(dtype)
+    X[..., 0] = X[..., 0] if intercept else 1
+    y = np.ones((batch, rows, 4), dtype) * np.array([0, 0.1, 5, 1e9], dtype)
+    for weights in None, rng.uniform(0.1, 3, rows):
+        stats = numpy.lstsq(X, y, weights=weights, intercept=intercept, stats=True).stats
+        assert np.isnan(stats.r2).all()
+
+
+@PATHS
+@pytest.mark.parametrize("weight", [1e-200, 1e200])
+def test_the_scale_of_the_weights_changes_only_the_rss(numpy, batch, rows, weight):
+    rng = np.random.default_rng(6)
+    X, y = rng.normal(size=(batch, rows, 3)), rng.normal(size=(batch, rows))
+    plain = numpy.lstsq(X, y, intercept=True, stats=True).stats
+    stats = numpy.lstsq(X, y, weights=np.full(rows, weight), intercept=True, stats=True).stats
+    assert_allclose(stats.rss / weight, plain.rss)
+    assert_allclose(stats.stderr, plain.stderr)
+    assert_allclose(stats.r2, plain.r2, atol=1e-12)
