@@ -1,5 +1,6 @@
 """One table of backends, which nearly every test runs through."""
 
+import gc
 import importlib.util
 import json
 import os
@@ -113,3 +114,13 @@ def real_cupy_names():
         cwd=Path(__file__).parent.parent, env=os.environ | {"LD_PRELOAD": ""},
     )  # fmt: skip
     assert done.returncode == 0, done.stderr
+
+
+@pytest.fixture(autouse=True)
+def _free_compiled_programs():
+    """Each program that JAX keeps holds many memory maps, and Linux allows a process 65,530."""
+    yield
+    maps = Path("/proc/self/maps")
+    if "jax" in sys.modules and maps.exists() and maps.read_bytes().count(b"\n") > 15_000:
+        sys.modules["jax"].clear_caches()
+        gc.collect()

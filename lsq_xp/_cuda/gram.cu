@@ -39,8 +39,9 @@ __device__ inline void load(T* to, int pitch, const T* __restrict__ from, Index 
     to[e / COLUMNS * pitch + e % COLUMNS] = from[e / COLUMNS * row + e % COLUMNS * column];
 }
 
-// Strides are in elements, along P, Q, rows and columns. The results are contiguous.
-extern "C" __global__ void __launch_bounds__(THREADS) solve(
+// Strides are in elements, along P, Q, rows and columns. The results are contiguous. Without the
+// second launch bound, the compiler spills registers to fit one more block.
+extern "C" __global__ void __launch_bounds__(THREADS, 1) solve(
     const T* X, Index x_p, Index x_row, Index x_column,
     const T* y, Index y_p, Index y_q, Index y_row, Index y_column,
     const T* weights, Index w_p, Index w_q, Index w_row,

@@ -18,7 +18,7 @@ using std::sqrt;
 #define __device__
 #define __global__
 #define __shared__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 // `extern __shared__ T memory[]` becomes a pointer to a heap block, which the sanitizer guards.
 #define memory (*shared_memory)
 
