@@ -1,5 +1,6 @@
 """`lstsq` under JAX's transformations."""
 
+import gc
 import re
 
 import numpy as np
@@ -319,3 +320,15 @@ def test_an_eager_call_is_one_cached_program():
     assert "jit(lsq_xp)" in first
     assert len(first) <= 2  # the other tests the statuses
     assert names == first
+
+
+def test_a_dropped_program_is_freed():
+    from lsq_xp._backends.jax_ import transforms
+
+    client = jax.devices()[0].client
+    lsq.lstsq(*data(2, 13, 2))
+    held = len(client.live_executables())
+    assert transforms._compiled.cache_info().maxsize == transforms.MOST_PROGRAMS
+    transforms._compiled.cache_clear()
+    gc.collect()
+    assert len(client.live_executables()) < held

@@ -1,7 +1,7 @@
 """How the solver meets `jit`, `vmap`, differentiation and explicit sharding."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 
 import jax
@@ -18,12 +18,16 @@ from lsq_xp._solver.derivative import tangents
 T = TypeVar("T")
 Solver = Callable[..., Solution]
 
+# On a CPU each program holds some 600 memory maps, and XLA aborts at Linux's limit of 65,530.
+MOST_PROGRAMS = 32
+
 
 class JaxBackend(Control):
     def run(
         self, function: Callable[..., T], static: tuple[Any, ...], core: Core, *arrays: Any
     ) -> T:
-        return _compiled(function, static, core)(*arrays)
+        types = tuple(None if a is None else (a.shape, a.dtype) for a in arrays)
+        return _compiled(function, static, core, types)(*arrays)
 
     def differentiates(self, problem: Problem) -> bool:
         return True
@@ -42,8 +46,10 @@ class _Forward(Unrolled, Control):
 JAX = JaxBackend(jnp, None)
 
 
-@cache
-def _compiled(function: Callable[..., Any], static: tuple[Any, ...], core: Core) -> Any:
+@lru_cache(MOST_PROGRAMS)
+def _compiled(function: Callable[..., Any], static: tuple[Any, ...], core: Core, types: Any) -> Any:
+    """One function for each set of `types`, so that dropping it frees its program."""
+
     def lsq_xp(*arrays: Any) -> Any:
         # The solver broadcasts and mixes types freely, whatever its caller allows itself.
         with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
