@@ -73,13 +73,26 @@ def package(session):
             session.run("pip", "uninstall", "--quiet", "--yes", "lsq-xp")
 
 
+BENCHMARK = "pytest", "--benchmark-quiet", "--benchmark-columns=median,rounds"
+
+
 @nox.session
 def bench(session):
-    """The benchmarks. Arguments after -- go to pytest."""
+    """The benchmarks. Arguments after -- go to pytest, such as --quick or --shape=5000x40x6."""
     session.install("-e", ".[jax]", TORCH, *group("bench"))
-    pytest = "pytest", "--benchmark-quiet", "--benchmark-columns=median,rounds", *session.posargs
-    nothing_chosen = [0, 5]
-    gradient = "benchmarks/test_gradient.py"
-    session.run(*pytest, "benchmarks", f"--ignore={gradient}", success_codes=nothing_chosen)
+    session.run(*BENCHMARK, "benchmarks", "--ignore=benchmarks/test_gradient.py", *session.posargs)
+
+
+@nox.session
+def gradient(session):
+    """The benchmark of JAX gradients, on enough threads to keep lineax's from a deadlock."""
+    session.install("-e", ".[jax]", TORCH, *group("bench"))
     threads = {"PJRT_NPROC": str(max(4, os.cpu_count()))}
-    session.run(*pytest, gradient, env=threads, success_codes=nothing_chosen)
+    session.run(*BENCHMARK, "benchmarks/test_gradient.py", *session.posargs, env=threads)
+
+
+@nox.session
+def crossover(session):
+    """Sweep N / M for the crossover of the two forms. Pass --compare with an earlier result."""
+    session.install("-e", ".[jax]", TORCH, "matplotlib")
+    session.run("python", "-m", "benchmarks.crossover", *session.posargs)

@@ -13,6 +13,7 @@ LIBRARIES = ["gelsd", "gelsy", "torch.linalg", "jnp.linalg", "lineax"]
 SOLVE = {
     "library": (LIBRARIES, "numpy"),
     "bare": (["bare"], "numpy"),
+    "of floor": (["floor"], "numpy"),
     "torch/numpy": (["torch"], "numpy"),
     "jit:library": (["jnp.linalg", "lineax"], "jit"),
     "jit:bare": (["bare-jit"], "jit"),
@@ -25,11 +26,31 @@ GPU = {
     "torch/cupy": (["torch"], "cupy"),
     "jit/cupy": (["jit"], "cupy"),
 }
+SUMMARIES = {"geometric mean": statistics.geometric_mean, "least": min, "most": max}
 RESULTS = defaultdict(lambda: defaultdict(dict))
 
 # Long enough for the threads of the previous contender to stop spinning.
 WARM_SECONDS = 0.15
 TIMED_SECONDS = 0.2
+
+
+def shape(text):
+    lengths = tuple(map(int, text.split("x")))
+    if len(lengths) not in (2, 3) or min(lengths) < 1:
+        raise ValueError(text)
+    return lengths
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="two small shapes, to see that it works")
+    parser.addoption(
+        "--shape", type=shape, action="append", help="time lstsq on NxM or BxNxM alone; may repeat"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick") or config.getoption("shape"):
+        items[:] = [item for item in items if item.originalname == "test_solve"]
 
 
 @pytest.fixture
@@ -70,26 +91,22 @@ def _ratios(times, columns):
 
 def pytest_terminal_summary(terminalreporter):
     for table, rows in RESULTS.items():
-        terminalreporter.section(table)
-        found = defaultdict(list)
+        cells = {}
         for row, times in rows.items():
             first, *others = times
             plain = {f"{name}/{first}": ([name], first) for name in others}
             columns = SOLVE if "numpy" in times else GPU if "cupy" in times else plain
-            ratios = _ratios(times, columns)
             own = [name for name in ("numpy", "cupy", "jit") if name in times] or [first]
-            cells = [f"{name} {times[name]:8.3f}" for name in own] + [
-                f"{t} {r:5.2f}" for t, r in ratios.items()
-            ]
-            terminalreporter.line(f"{row:38} " + "  ".join(cells))
-            for title, ratio in ratios.items():
-                found[title].append(ratio)
-        for label, reduce in (
-            ("geometric mean", statistics.geometric_mean),
-            ("least", min),
-            ("most", max),
-        ):
-            if len(rows) > 1 and found:
-                terminalreporter.line(
-                    f"{label:38} " + "  ".join(f"{t} {reduce(r):5.2f}" for t, r in found.items())
-                )
+            cells[row] = {name: times[name] for name in own}, _ratios(times, columns)
+        ratios = [own for _, own in cells.values()]
+        titles = list(dict.fromkeys(t for parts in cells.values() for part in parts for t in part))
+        if len(rows) > 1 and any(ratios):
+            for label, reduce in SUMMARIES.items():
+                found = {t: [own[t] for own in ratios if t in own] for t in titles}
+                cells[label] = {}, {t: reduce(values) for t, values in found.items() if values}
+        widths = [max(len(title), 8) + 2 for title in titles]
+        terminalreporter.section(table)
+        terminalreporter.line(" " * 40 + "".join(map(str.rjust, titles, widths)))
+        for row, (times, own) in cells.items():
+            texts = [f"{(times | own)[t]:.2f}" if t in times | own else "" for t in titles]
+            terminalreporter.line(f"{row:40}" + "".join(map(str.rjust, texts, widths)))

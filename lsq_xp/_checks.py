@@ -2,6 +2,9 @@
 
 import math
 import numbers
+import os
+import sys
+import traceback
 import warnings
 from typing import Any
 
@@ -13,6 +16,7 @@ from lsq_xp._status import FitWarning, Status
 
 Shape = tuple[int, ...]
 
+_PACKAGE = os.path.dirname(__file__) + os.sep
 _ADVICE = {
     Status.RANK_DEFICIENT: (
         "the data do not determine every coefficient, so the answer of least norm is given; "
@@ -20,7 +24,7 @@ _ADVICE = {
     ),
     Status.INVALID_DATA: (
         "NaN or infinity in the data, or an answer that overflows, gives NaN; "
-        "in lstsq, nan_policy='omit' skips the rows that hold NaN"
+        "nan_policy='omit' skips the rows that hold NaN"
     ),
     Status.NO_DATA: "no row is usable, which gives NaN; check the weights and missing values",
     Status.NOT_CONVERGED: "the iteration stopped short of a minimum",
@@ -30,6 +34,12 @@ _ADVICE = {
 def one_of(name: str, value: Any, *allowed: str) -> None:
     if not isinstance(value, str) or value not in allowed:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, got {value!r}")
+
+
+def given(**arrays: Any) -> None:
+    for name, array in arrays.items():
+        if array is None:
+            raise TypeError(f"{name} must be an array, got None")
 
 
 def flag(name: str, value: Any) -> bool:
@@ -94,17 +104,19 @@ def not_negative(backend: Backend, name: str, array: Array, *, finite: bool) -> 
             raise ValueError(f"{name} must be {'finite and ' * finite}zero or more, got {value}")
 
 
-def count_failures(backend: Backend, status: Array) -> dict[Status, int]:
+def count_failures(backend: Backend, status: Array, *, settled: bool = False) -> dict[Status, int]:
     """How many problems have each status but `OK`. Nothing is known of traced values."""
     if not backend.concrete(status):
         return {}
-    return {Status(code): count for code, count in backend.tally(status).items() if code}
+    return {Status(code): count for code, count in backend.tally(status, settled).items() if code}
 
 
 def warn(failures: dict[Status, int], total: int) -> None:
-    """One warning, attributed to the caller of the public function that calls this."""
+    """One warning, attributed to the first caller outside this package."""
     if failures:
         lines = [f"{count:,} {kind.name}: {_ADVICE[kind]}." for kind, count in failures.items()]
         count = sum(failures.values())
         head = f"{count:,} of {total:,} fits {'is' if count == 1 else 'are'} not OK."
-        warnings.warn(" ".join([head, *lines]), FitWarning, stacklevel=3)
+        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+        level = next((n for n, file in enumerate(files, 1) if not file.startswith(_PACKAGE)), 1)
+        warnings.warn(" ".join([head, *lines]), FitWarning, stacklevel=level)

@@ -22,19 +22,10 @@ def fit_linear(
     real_dtype = backend.floating(options.bits)
     X, y = backend.asarray(X, options.dtype), backend.asarray(y, options.dtype)
     weights, alpha = tree_map(lambda a: backend.asarray(a, real_dtype), (weights, alpha))
-    if not many:
-        y, present = tree_map(lambda a: a[..., None], (y, present))
-    weights = None if weights is None else weights[..., None]
-    alpha = None if alpha is None else alpha[..., None, None]
-    if split and many:  # each target becomes a problem of its own
-        X, weights, alpha = tree_map(lambda a: a[..., None, :, :], (X, weights, alpha))
-        y, present = tree_map(lambda a: a.mT[..., None], (y, present))
+    problem, present = arrange(many, split, X, y, weights, alpha, present)
     if present is not None:
-        weights = only_where(backend, present, weights)
-
-    problem = Problem(X, y, weights, alpha)
-    axes = max(array.ndim for array in problem if array is not None)
-    problem = tree_map(lambda array: with_axes(array, axes), problem)
+        problem = problem._replace(weights=only_where(backend, present, problem.weights))
+    axes = problem.X.ndim
     empty = any(0 in array.shape for array in problem if array is not None)
     fields, stats = (_solve_empty if empty else _solve)(backend, options, problem, split)
 
@@ -46,6 +37,23 @@ def fit_linear(
     coef, intercept, rank, status = tree_map(finish, fields)
     stats = Stats(*tree_map(finish, stats)) if options.stats else None
     return LinearFit(coef, intercept, rank, status, stats, options.method, many)
+
+
+def arrange(
+    many: bool, split: bool, X: Array, y: Array, weights: Array | None, alpha: Array | None,
+    present: Array | None,
+) -> tuple[Problem, Array | None]:  # fmt: skip
+    """Give all the arrays the same batch axes, followed by the two of a matrix."""
+    if not many:
+        y, present = tree_map(lambda a: a[..., None], (y, present))
+    weights = None if weights is None else weights[..., None]
+    alpha = None if alpha is None else alpha[..., None, None]
+    if split and many:  # each target becomes a problem of its own
+        X, weights, alpha = tree_map(lambda a: a[..., None, :, :], (X, weights, alpha))
+        y, present = tree_map(lambda a: a.mT[..., None], (y, present))
+    problem = Problem(X, y, weights, alpha)
+    axes = max(array.ndim for array in problem if array is not None)
+    return tree_map(lambda array: with_axes(array, axes), (problem, present))
 
 
 def only_where(backend: Backend, present: Array, weights: Array | None) -> Array:

@@ -1,61 +1,78 @@
-"""Choosing how to solve, from shapes alone."""
+"""The public `plan`, and the cache that makes it cheap."""
 
-import math
+import sys
+from typing import Any
 
-from lsq_xp._problem import Method, Options, Problem, batch_shape
+import numpy as np
 
-# Refinement makes three products with every target, and an explicit Q makes one. Forming Q costs
-# about as much as those two products do for this many targets a column.
-TARGETS_PER_COLUMN = 4
-# Below this many elements a call is all overhead, and double precision is free.
-SMALL = 2**14
-# Gram-sized arrays that are alive at once: the matrix, its factor and the inverse of that.
-GRAM_COPIES = 3
+from lsq_xp._backends import is_device_array
+from lsq_xp._backends.base import Backend
+from lsq_xp._call import Call
+from lsq_xp._cost.profile import ACTIVE
+from lsq_xp._planning import Plan
 
-
-def operations(method: Method, rows: int, columns: int, targets: int) -> float:
-    """Multiply-adds to form, factor and invert a Gram matrix, then solve and refine once."""
-    order, length = (columns, rows) if method == "primal" else (rows, columns)
-    return order**2 * length / 2 + order**3 / 3 + targets * (3 * order * length + 2 * order**2)
+MOST_CACHED = 1024
+_CACHE: dict[Any, tuple[Plan, Backend, int]] = {}
+_PLAIN = {type(None), bool, int, float, str}
 
 
-def natural_method(rows: int, columns: int) -> Method:
-    """The form with the smaller Gram matrix."""
-    return "primal" if rows >= columns else "dual"
+def plan(
+    X: Any, y: Any, *, alpha: Any = 0.0, weights: Any = None, intercept: bool = False,
+    nan_policy: str = "propagate", method: str = "auto", rcond: float | None = None,
+    stats: bool = False,
+) -> Plan:  # fmt: skip
+    """Say how `lstsq` would solve this call, without solving it.
 
+    It takes the arguments of `lstsq`, and reads their shapes, dtypes and device, and `alpha` if
+    that is a plain number. Arrays may be traced, or be `jax.ShapeDtypeStruct`.
 
-def choose_method(rows: int, columns: int, targets: int) -> Method:
-    """The form with the fewer operations."""
-    primal, dual = (operations(method, rows, columns, targets) for method in ("primal", "dual"))
-    return "primal" if primal <= dual else "dual"
+    Returns
+    -------
+    Plan
 
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import lsq_xp as lsq
+    >>> lsq.plan(np.empty((100, 5000)), np.empty(100), alpha=1.0).method
+    'dual'
+    """
+    values = X, y, alpha, weights, intercept, nan_policy, method, rcond, stats
+    key = tuple([(type(v), v) if type(v) in _PLAIN else _describe(v) for v in values])
+    if key in _CACHE:
+        found, backend, bits = _CACHE[key]
+        profile = found.profile
+        if (
+            ACTIVE.get((profile.library, profile.device)) is profile
+            and bits == backend.widest_bits()
+        ):
+            return found
 
-def refuse_oversized(method: Method, rows: int, columns: int, item_bytes: int, memory: int) -> None:
-    """Raise if the forced form's Gram matrix cannot be worked on in `memory` bytes."""
-    order = columns if method == "primal" else rows
-    if GRAM_COPIES * order**2 * item_bytes > memory:
-        raise ValueError(
-            f"method={method!r} needs a {order:,} x {order:,} Gram matrix of "
-            f"{gigabytes(order**2 * item_bytes)}, {GRAM_COPIES} times over, and the device has "
-            f"{gigabytes(memory)}. Use method='auto', which gives the same answer through a "
-            f"{min(rows, columns):,} x {min(rows, columns):,} one."
+    def make(arrays: dict[str, Any]) -> None:
+        call = Call(
+            **given | arrays, intercept=intercept, nan_policy=nan_policy, rcond=rcond, stats=stats
         )
+        made.append((call.plan(method), call.backend, call.backend.widest_bits()))
+
+    given = {"X": X, "y": y, "alpha": alpha, "weights": weights}
+    made: list[tuple[Plan, Backend, int]] = []
+    abstract = {name: value for name, value in given.items() if _is_abstract(value)}
+    sys.modules["jax"].eval_shape(make, abstract) if abstract else make({})
+    if None not in key:
+        if len(_CACHE) >= MOST_CACHED:
+            _CACHE.clear()
+        _CACHE[key] = made[0]
+    return made[0][0]
 
 
-def gigabytes(count: int) -> str:
-    return f"{count / 1e9:,.1f} GB"
+def _is_abstract(value: Any) -> bool:
+    return type(value).__name__ == "ShapeDtypeStruct"
 
 
-def many_targets(problem: Problem) -> bool:
-    """Whether starting at the QR rung is cheaper than refining every target."""
-    return problem.tall and problem.y.shape[-1] >= TARGETS_PER_COLUMN * (problem.X.shape[-1] + 1)
-
-
-def is_small(problem: Problem) -> bool:
-    return math.prod(batch_shape(problem)) * math.prod(problem.X.shape[-2:]) < SMALL
-
-
-def is_ridge_path(options: Options, problem: Problem) -> bool:
-    """Whether several problems have the same Gram matrix, and differ in their penalty."""
-    shared = problem.weights is None or problem.weights.shape[1] == 1
-    return batch_shape(problem)[1] > 1 and shared and not options.omit
+def _describe(value: Any) -> Any:
+    """All of an array that a plan depends on, or `None` if that takes a closer look."""
+    if type(value) is np.ndarray:
+        return (value.shape, value.dtype) if value.ndim else None
+    if _is_abstract(value) or is_device_array(value):
+        return type(value), value.shape, value.dtype, str(getattr(value, "device", None))
+    return None

@@ -36,7 +36,7 @@ class Options(NamedTuple):
     stats: bool = False
     factor: bool = False  # fill `Solution.factor`
     measure: bool = False  # turn that into `Solution.stats`, piece by piece
-    orthogonal: bool = False  # start at the QR rung
+    route: str | None = None  # through the first rung, if the cost model is not to choose it
 
 
 class Statistics(NamedTuple):
@@ -62,6 +62,11 @@ class Solution(NamedTuple):
     # Which coefficients of a tall problem the data determine, the intercept last.
     known: Array | None = None  # (P, Q, M + 1, 1)
     stats: Statistics | None = None
+
+
+def natural_method(rows: int, columns: int) -> Method:
+    """The form with the smaller Gram matrix."""
+    return "primal" if rows >= columns else "dual"
 
 
 def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:

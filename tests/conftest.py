@@ -116,6 +116,14 @@ def real_cupy_names():
     assert done.returncode == 0, done.stderr
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _built_in_profiles(tmp_path_factory):
+    """No test reads or replaces the calibration of whoever runs it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LSQ_XP_PROFILES", str(tmp_path_factory.mktemp("profiles")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _free_compiled_programs():
     """Each program that JAX keeps holds many memory maps, and Linux allows a process 65,530."""

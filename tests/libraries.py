@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import sys
 import warnings
 from types import SimpleNamespace
 from unittest import mock
@@ -9,6 +10,7 @@ from unittest import mock
 import numpy as np
 
 import lsq_xp as lsq
+from lsq_xp._solver import ladder
 from tests.cuda import double
 
 LIBRARIES = ["numpy", "strict", "torch", "torch-as-gpu", "jax"]
@@ -153,6 +155,21 @@ class CupyDouble(Cupy):
     def host(self, array):
         with self.current():
             return array.on_current_device()
+
+
+@contextlib.contextmanager
+def by_route(route):
+    """Take this route through the first rung, whatever the cost model says."""
+
+    def forget_programs():
+        if transforms := sys.modules.get("lsq_xp._backends.jax_.transforms"):
+            transforms._compiled.cache_clear()
+            transforms._batchable.cache_clear()
+
+    forget_programs()
+    with mock.patch.object(ladder, "estimate", return_value=SimpleNamespace(route=route)):
+        yield
+    forget_programs()
 
 
 def library_named(name):

@@ -1,13 +1,14 @@
 """Every example in the README, the docs, the docstrings and `examples` runs."""
 
 import doctest
+import inspect
 import re
 import runpy
 from pathlib import Path
 
 import pytest
 
-from lsq_xp import _linear
+import lsq_xp as lsq
 from tests.conftest import needs
 
 ROOT = Path(__file__).parent.parent
@@ -18,8 +19,16 @@ PAGES = [
 ]
 
 
-def test_docstrings():
-    failed, attempted = doctest.testmod(_linear)
+MODULES = {
+    inspect.getmodule(public)
+    for public in map(vars(lsq).get, lsq.__all__)
+    if ">>> " in public.__doc__
+}
+
+
+@pytest.mark.parametrize("module", sorted(MODULES, key=str), ids=lambda module: module.__name__)
+def test_docstrings(module):
+    failed, attempted = doctest.testmod(module)
     assert (failed, attempted > 0) == (0, True)
 
 

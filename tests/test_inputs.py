@@ -18,7 +18,8 @@ Y = np.array([1.0, 3, 5, 7])
 
 
 def test_public_names():
-    assert sorted(lsq.__all__) == ["FitWarning", "LinearFit", "Stats", "Status", "lstsq", "pinv"]
+    names = "FitWarning LinearFit Plan Profile Stats Status calibrate lstsq pinv plan"
+    assert sorted(lsq.__all__) == names.split()
     assert [status.value for status in Status] == [0, 1, 2, 3, 4]
 
 

@@ -134,11 +134,12 @@ class Algebra(Arrays):
         rows = xp.concat([first, corner], axis=-1), xp.concat([a[..., half:, :half], last], axis=-1)
         return xp.concat(rows, axis=-2)
 
-    def inverse_factor(self, gram: Array, diagonal: Array) -> Array:
-        """F, with `F @ F.mH` the inverse of `gram` after its diagonal is replaced by a column.
+    def overwrites(self, order: int) -> bool:
+        """Whether `inverse_factor` may work in place."""
+        return False
 
-        It may overwrite `gram`.
-        """
+    def inverse_factor(self, gram: Array, diagonal: Array) -> Array:
+        """F, with `F @ F.mH` the inverse of `gram` after its diagonal is replaced by a column."""
         is_diagonal = self.eye(gram.shape[-1], self.xp.bool)
         gram = self.xp.where(is_diagonal, self.cast(diagonal, gram.dtype), gram)
         return self.invert_upper(self.adjoint(self.cholesky(gram)))

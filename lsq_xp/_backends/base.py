@@ -6,6 +6,8 @@ do better. This module adds control flow to the arrays and linear algebra of its
 
 import contextlib
 import math
+import os
+import platform
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeVar
@@ -13,10 +15,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lsq_xp._backends.algebra import Algebra
+from lsq_xp._cost.profile import Profile, active
+from lsq_xp._cost.sizes import Traits
 from lsq_xp._problem import Array, Options, Problem, Solution, batch_shape, spans, tree_map
 from lsq_xp._status import DOUBTFUL, OK, Status
 
 T = TypeVar("T")
+CPU = f"{platform.machine()} with {os.cpu_count()} cores"
 
 
 class Backend(Algebra):
@@ -24,16 +29,28 @@ class Backend(Algebra):
     piece = 2**19
     # A larger batch than this is refined just once, for a loop would cost more than it saves.
     most_refined: float = math.inf
-    # Whether many targets may skip the Gram rung.
-    starts_orthogonal = True
+    # Whether problems that an economy of the Gram rung fails are worth a second try without it.
+    retries = True
+    routes: tuple[str, ...] = "blocks", "shared", "qr"
     CODES = range(DOUBTFUL, len(Status))
+
+    def worker(self) -> "Backend":
+        """The backend that does this one's arithmetic."""
+        return self
+
+    def for_first_rung(self) -> "Backend":
+        """The backend for work that is never differentiated."""
+        return self
 
     def for_rare_work(self) -> "Backend":
         """The backend for the later rungs, where speed matters less than the time to compile."""
         return self
 
-    def tally(self, status: Array) -> dict[int, int]:
-        """How many times each status occurs, if it does."""
+    def tally(self, status: Array, settled: bool = False) -> dict[int, int]:
+        """How many times each status occurs, if it does.
+
+        `settled` says that they come straight from the call's one climb of the ladder.
+        """
         if not self.any_nonzero(status):
             return {OK: math.prod(status.shape)}
         counts = {code: int(self.xp.count_nonzero(status == code)) for code in self.CODES}
@@ -50,18 +67,44 @@ class Backend(Algebra):
         """False only if the array is known to hold none."""
         return not self.concrete(array) or not self.certainly(array == array)
 
-    # Accelerators of the Gram rung
+    # Routes through the first rung
 
-    def fused(self, options: Options, problem: Problem) -> Solution | None:
-        """The whole rung in one kernel, if there is one for this batch."""
+    def traits(self) -> Traits:
+        library = self.xp.__name__.rpartition(".")[2]
+        return Traits(library, "cpu", self.piece, self.routes, self.careful_bits(32))
+
+    def device_name(self) -> str:
+        return CPU
+
+    def costs(self) -> tuple[Traits, Profile]:
+        """What the cost model needs to know."""
+        traits = self.traits()
+        return traits, active(traits, self.device_name())
+
+    def to_device(self, array: np.ndarray, dtype: Any) -> Array:
+        """Like `asarray`, but the copy is made now."""
+        return self.asarray(array, dtype)
+
+    def wait(self, array: Array) -> None:
+        """Return when an array has been computed."""
+        self.any_nonzero(array)
+
+    def delegate(
+        self, solve: Callable[..., Solution], options: Options, problem: Problem
+    ) -> Solution | None:
+        """The result of `solve` on another backend, if one does this one's work."""
         return None
 
-    def swept(self, options: Options, problem: Problem) -> Any:
-        """A `Design` with faster passes over the data, if there is one for this problem."""
-        return None
+    def fused(self, options: Options, problem: Problem) -> Solution:
+        """The whole rung in one kernel, for a backend that lists such a route."""
+        raise NotImplementedError
 
-    def batch_piece(self, problem: Problem, options: Options) -> int:
-        """The elements in a piece of the first rung."""
+    def swept(self, _: "Backend", options: Options, problem: Problem) -> Any:
+        """A `Design` with faster passes over the data, for a backend that lists that route."""
+        raise NotImplementedError
+
+    def batch_piece(self, expands: bool) -> int:
+        """The elements in a piece of the first rung, which may expand a shared design."""
         return self.piece
 
     # Control

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import cupy
@@ -14,8 +15,9 @@ from cupyx.scipy.linalg import solve_triangular
 from lsq_xp._backends.algebra import PRODUCT
 from lsq_xp._backends.base import Backend
 from lsq_xp._backends.device import DeviceBackend, is_single, like
+from lsq_xp._cost.sizes import Sizes
+from lsq_xp._cost.work import cuda_arrangement
 from lsq_xp._cuda import launch
-from lsq_xp._cuda.source import arrange
 from lsq_xp._problem import Array, Options, Problem, Solution
 from lsq_xp._solver.design import Design
 from lsq_xp._solver.measure import measure, with_constant_target
@@ -28,7 +30,17 @@ def backend_for(arrays: dict[str, Array]) -> Backend:
     return CupyBackend.on_device_of(cupy, arrays)
 
 
+@cache
+def _card(index: int) -> str:
+    return str(cupy.cuda.runtime.getDeviceProperties(index)["name"].decode())
+
+
 class CupyBackend(DeviceBackend):
+    routes = *DeviceBackend.routes, "cuda"
+
+    def device_name(self) -> str:
+        return _card(self.device.id)
+
     def asarray(self, value: Any, dtype: Any) -> Array:
         with self.device:
             if isinstance(value, np.ndarray):
@@ -99,18 +111,10 @@ class CupyBackend(DeviceBackend):
             a,
         )
 
-    def fused(self, options: Options, problem: Problem) -> Solution | None:
-        (rows, columns), targets = problem.X.shape[-2:], problem.y.shape[-1]
-        arrangement = arrange(
-            options.bits, rows, columns, targets + (options.measure and not options.intercept)
-        )
-        if (
-            arrangement is None
-            or options.method != "primal"
-            or options.orthogonal
-            or self.is_complex(options.dtype)
-        ):
-            return None
+    def fused(self, options: Options, problem: Problem) -> Solution:
+        sizes = Sizes.of(options, problem, False)
+        arrangement = cuda_arrangement(sizes)
+        assert arrangement is not None
         if not options.measure:
             return launch.solve(options, problem, arrangement)
 
@@ -121,9 +125,7 @@ class CupyBackend(DeviceBackend):
                 launch.solve(options, piece, arrangement),
             )
 
-        return self.in_pieces(
-            measured, problem, self.piece // (rows * (columns + targets) + columns**2 * targets)
-        )
+        return self.in_pieces(measured, problem, self.piece // sizes.held("cuda", "primal"))
 
 
 def _plain(a: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 
 from lsq_xp._backends import stacked
 from lsq_xp._backends.base import IndexedBackend
+from lsq_xp._cost.sizes import Traits
 from lsq_xp._problem import Array
 from lsq_xp._status import DOUBTFUL
 
@@ -18,11 +19,14 @@ class DeviceBackend(IndexedBackend):
 
     piece = 2**26
     most_refined = 0.0  # testing for convergence would wait for the device
-    starts_orthogonal = False  # and so would the QR rung's test of rank
+    routes: tuple[str, ...] = "blocks", "shared"  # and so would the QR rung's test of rank
 
     def __init__(self, xp: Any, device: Any) -> None:
         super().__init__(xp, device)
-        self._settled: dict[int, int] = {}
+        self._counted: dict[int, int] = {}
+
+    def traits(self) -> Traits:
+        return super().traits()._replace(kind="gpu")
 
     def certainly(self, condition: Array) -> bool:
         return False
@@ -30,20 +34,16 @@ class DeviceBackend(IndexedBackend):
     def may_hold_nan(self, array: Array) -> bool:
         return True
 
-    def tally(self, status: Array) -> dict[int, int]:
+    def tally(self, status: Array, settled: bool = False) -> dict[int, int]:
         # When the ladder finds nothing in doubt, the report that follows needs no second look.
-        if sum(self._settled.values()) != math.prod(status.shape):
+        whole = sum(self._counted.values()) == math.prod(status.shape)
+        if not (settled and whole and DOUBTFUL not in self._counted):
             with self.context():
-                codes = self.arange(len(self.CODES)) + self.CODES[0]
-                counts = self.xp.count_nonzero(
-                    self.xp.reshape(status, (1, -1)) == self.cast(codes, status.dtype)[:, None],
-                    axis=1,
-                )
-                found = {code: n for code, n in zip(self.CODES, counts.tolist(), strict=True) if n}
-            if DOUBTFUL in found:
-                return found
-            self._settled = found
-        return self._settled
+                codes = self.cast(self.arange(len(self.CODES)) + self.CODES[0], status.dtype)
+                found = self.xp.reshape(status, (1, -1)) == codes[:, None]
+                counts = self.xp.count_nonzero(found, axis=1).tolist()
+            self._counted = {code: n for code, n in zip(self.CODES, counts, strict=True) if n}
+        return self._counted
 
     def in_doubt(self, status: Array) -> bool:
         return not self.concrete(status) or DOUBTFUL in self.tally(status)

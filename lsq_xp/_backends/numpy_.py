@@ -8,7 +8,6 @@ import numpy as np
 
 from lsq_xp import _threads
 from lsq_xp._backends.base import Backend, IndexedBackend
-from lsq_xp._fused import choice
 from lsq_xp._problem import Array, Options, Problem, Solution, spans
 from lsq_xp._solver.cholesky import constrain
 from lsq_xp._solver.design import Design
@@ -22,6 +21,8 @@ BLOCK = 48
 
 
 class NumpyBackend(IndexedBackend):
+    routes = *Backend.routes, "batch", "sweep"
+
     def __init__(self, threads: int = sys.maxsize) -> None:
         """`threads` is a limit beside those of `_threads.allowed`."""
         super().__init__(np, "cpu")
@@ -49,9 +50,7 @@ class NumpyBackend(IndexedBackend):
     def careful_bits(self, bits: int) -> int:
         return 64
 
-    def fused(self, options: Options, problem: Problem) -> Solution | None:
-        if not choice.batch_kernel_pays(options, problem):
-            return None
+    def fused(self, options: Options, problem: Problem) -> Solution:
         from lsq_xp._fused import batch_driver
 
         solution = batch_driver.solve(options, problem, self.threads)
@@ -60,16 +59,10 @@ class NumpyBackend(IndexedBackend):
         design = Design(self, options, problem, options.bits)
         return solution._replace(factor=constrain(design, solution.factor))
 
-    def swept(self, options: Options, problem: Problem) -> Design | None:
-        if not choice.sweep_kernel_pays(options, problem):
-            return None
+    def swept(self, _: Backend, options: Options, problem: Problem) -> Design:
         from lsq_xp._fused.sweep_design import SweepDesign
 
         return SweepDesign(self, options, problem)
-
-    def batch_piece(self, problem: Problem, options: Options) -> int:
-        # The sweep kernel copies nothing, and needs many rows to keep its threads busy.
-        return self.piece * (256 if choice.sweep_kernel_pays(options, problem) else 1)
 
     def any_nonzero(self, array: Array) -> bool:
         return bool(array.any())
@@ -88,9 +81,12 @@ class NumpyBackend(IndexedBackend):
     def triangle(self, a: Array) -> Array:
         return np.linalg.qr(a, "r")
 
+    def overwrites(self, order: int) -> bool:
+        return order > BLOCK
+
     def inverse_factor(self, gram: Array, diagonal: Array) -> Array:
         order = gram.shape[-1]
-        if order <= BLOCK or gram.shape[:-2] != diagonal.shape[:-2]:
+        if not self.overwrites(order) or gram.shape[:-2] != diagonal.shape[:-2]:
             return Backend.inverse_factor(self, gram, diagonal)
         # In place, by blocks: numpy.linalg would spend more on copies than on arithmetic. SciPy's
         # LAPACK is no way out, as its threads and NumPy's spin against each other.

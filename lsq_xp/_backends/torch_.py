@@ -17,7 +17,6 @@ from lsq_xp._backends.numpy_ import NUMPY, NumpyBackend
 from lsq_xp._layout import solve_mapped
 from lsq_xp._problem import Array, Options, Problem, Solution, tree_map
 from lsq_xp._solver.derivative import tangents
-from lsq_xp._solver.ladder import climb
 
 
 def backend_for(arrays: dict[str, Array]) -> Backend:
@@ -114,6 +113,10 @@ class TorchBackend(IndexedBackend):
 
 
 class GpuBackend(TorchBackend, DeviceBackend):
+    def device_name(self) -> str:
+        on_card = self.device.type == "cuda"
+        return str(torch.cuda.get_device_name(self.device) if on_card else self.device.type)
+
     def cholesky(self, a: Array) -> Array:
         lower, info = torch.linalg.cholesky_ex(a)
         return torch.where(info[..., None, None] == 0, lower, math.nan)
@@ -132,16 +135,18 @@ class CpuBackend(TorchBackend):
     Even the statuses are read that way, or PyTorch's threads would wake and spin against ours.
     """
 
-    def fused(self, options: Options, problem: Problem) -> Solution:
-        host = NumpyBackend(torch.get_num_threads())
+    def worker(self) -> Backend:
+        return NumpyBackend(torch.get_num_threads())
+
+    def delegate(
+        self, solve: Callable[..., Solution], options: Options, problem: Problem
+    ) -> Solution:
+        host = self.worker()
         dtype = host.floating(options.bits, options.dtype.is_complex)
-        solution = climb(host, options._replace(dtype=dtype), tree_map(_view, problem))
+        solution = solve(host, options._replace(dtype=dtype), tree_map(_view, problem))
         return tree_map(torch.from_numpy, solution)
 
-    def in_doubt(self, status: Array) -> bool:
-        return False
-
-    def tally(self, status: Array) -> dict[int, int]:
+    def tally(self, status: Array, settled: bool = False) -> dict[int, int]:
         return NUMPY.tally(_view(status))
 
     def may_hold_nan(self, array: Array) -> bool:

@@ -116,7 +116,10 @@ def invert_cholesky(
         reciprocal = splat(1.0) / sqrt(diagonal[j] - work[0])
         for i in range(j + 1, order):
             lower[i * pitch + j] = (gram[i * pitch + j] - work[i - j]) * reciprocal
-        matvec(job, work, j, inverse, 1, pitch, row, 1, j)
+        i = 0
+        while i < j:  # four columns at a time, from where they leave the zeros
+            matvec(job, work + i, 4, inverse + (i * pitch + i), 1, pitch, row + i, 1, j - i)
+            i += 4
         for i in range(j):
             inverse[j * pitch + i] = work[i] * reciprocal * -1.0
         inverse[j * pitch + j] = reciprocal

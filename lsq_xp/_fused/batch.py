@@ -9,18 +9,15 @@ from lsq_xp._fused.algebra import LINE, add_gram, dot, fill, invert_cholesky, ma
 from lsq_xp._fused.job import Job, kernel, routine
 from lsq_xp._fused.lanes import WIDTH, Lanes, Mask, Pointer, any_lane, splat, where
 from lsq_xp._fused.panel import load, standardise, store, weigh
+from lsq_xp._fused.shared import form_common, reweigh_common
 from lsq_xp._fused.spread import store_covariance, store_norms
 from lsq_xp._solver import limits
 from lsq_xp._status import DOUBTFUL, INVALID_DATA, NO_DATA, OK
 
 in_range, trusted = routine(limits.in_range), routine(limits.trusted)
 converged = routine(limits.converged)
-MAX_SOLVES = limits.MAX_SOLVES
+MAX_SOLVES, SMALL_ROW = limits.MAX_SOLVES, limits.SMALL_ROW
 NAN = float("nan")
-
-# Centring a wide problem adds the mean to the rounding error of every row. A row whose square is
-# this much smaller than the mean's is left to the portable ladder, which picks a smaller shift.
-SMALL_ROW = 16.0
 
 
 @routine
@@ -54,23 +51,28 @@ def _read(job: Job, work: Pointer, first: int, last: int) -> tuple[Lanes, Lanes,
 
 @routine
 def _factor(job: Job, work: Pointer, alpha: Lanes, total: Lanes) -> tuple[Lanes, Mask, Mask]:
-    """Factor the smaller Gram matrix. Return its condition, who can trust it, who is invalid."""
+    """Factor the Gram matrix. Return its condition, who can trust it, who is invalid."""
     rows, columns, pitch, gram_pitch = job.rows, job.columns, job.pitch, job.gram_pitch
     panel, gram, inverse = work + job.panel, work + job.gram, work + job.inverse
     mean, diagonal, raw = work + job.mean, work + job.diagonal, work + job.raw
     roots, change = panel + (columns + job.targets), work + job.change
-    tall = rows >= columns
-    order, length, across, along = (columns, rows, 1, pitch) if tall else (rows, columns, pitch, 1)
+    primal, larger = job.primal, rows >= columns and not job.primal
+    order, length, across, along = (
+        (columns, rows, 1, pitch) if primal else (rows, columns, pitch, 1)
+    )
 
-    fill(gram, order * gram_pitch, 0.0)
-    add_gram(job, gram, order, panel, across, along, length)
+    safe = in_range(total, job)
+    if job.shared:
+        safe &= reweigh_common(job, work, alpha, total)
+    else:
+        fill(gram, order * gram_pitch, 0.0)
+        add_gram(job, gram, order, panel, across, along, length)
     trace = offset = splat(0.0)
     for j in range(order):
         trace += gram[j * gram_pitch + j]
     invalid = (trace != trace) & ~(total <= job.smallest)
-    safe = in_range(total, job)
 
-    if job.centre and not tall:
+    if job.centre and not primal:
         offset = dot(mean, 1, mean, 1, columns)
         matvec(job, change, rows, panel, pitch, 1, mean, 1, columns)
         # Centring leaves the roots of the weights as a null vector. Give it an average eigenvalue.
@@ -79,12 +81,13 @@ def _factor(job: Job, work: Pointer, alpha: Lanes, total: Lanes) -> tuple[Lanes,
             root = roots[i * pitch]
             shifted = root * root * offset
             uncentred = gram[i * gram_pitch + i] + root * change[i] * 2.0 + shifted + alpha
-            safe &= uncentred * SMALL_ROW >= shifted
+            if not larger:
+                safe &= uncentred * SMALL_ROW >= shifted
             for j in range(i + 1):
                 gram[i * gram_pitch + j] += lift * root * roots[j * pitch]
     for j in range(order):
         entry = gram[j * gram_pitch + j] + alpha
-        if tall:
+        if primal:
             raw[j] = entry + total * mean[j] * mean[j]
         else:
             root = roots[j * pitch]
@@ -94,6 +97,10 @@ def _factor(job: Job, work: Pointer, alpha: Lanes, total: Lanes) -> tuple[Lanes,
         safe &= in_range(entry, job)
 
     invert_cholesky(job, inverse, work + job.lower, gram, diagonal, order, gram_pitch, change)
+    if larger:  # as in `_trust_penalty`
+        spread = trace / alpha + float(rows)
+        safe &= trusted(spread, spread + total * offset / alpha, job) & in_range(alpha, job)
+        return spread * spread, safe, invalid
     condition = raw_condition = splat(0.0)
     for j in range(order):
         column = inverse + (j * gram_pitch + j)
@@ -115,9 +122,9 @@ def _solve(
     panel, inverse, diagonal = work + job.panel, work + job.inverse, work + job.diagonal
     solution, residual = work + job.solution, work + job.residual
     half, change, product = work + job.half, work + job.change, work + job.gradient
-    tall = rows >= columns
-    order = columns if tall else rows
-    unknown, gradient = (solution, product) if tall else (work + job.dual, residual)
+    primal = job.primal
+    order = columns if primal else rows
+    unknown, gradient = (solution, product) if primal else (work + job.dual, residual)
 
     zero = size = misfit = level = magnitude = splat(0.0)
     for i in range(rows):
@@ -140,7 +147,7 @@ def _solve(
         if job.centre:
             entry = dot(panel + (columns + job.targets), pitch, residual, 1, rows)
             level = where(active, entry, level)
-        if tall:
+        if primal:
             matvec(job, gradient, columns, panel, 1, pitch, residual, 1, rows)
         for j in range(order):
             gradient[j] -= alpha * unknown[j]
@@ -151,15 +158,17 @@ def _solve(
             entry = where(active, change[j], zero)
             change[j] = entry
             unknown[j] += entry
-            step += entry * entry * diagonal[j] if tall else half[j] * half[j]
+            step += entry * entry * diagonal[j] if primal else half[j] * half[j]
             scaled_size += unknown[j] * unknown[j] * diagonal[j]
-        if tall:
+        if primal:
             size = scaled_size
         else:
             matvec(job, product, columns, panel, 1, pitch, change, 1, rows)
             for j in range(columns):
                 solution[j] += product[j]
-            size, misfit = size if turn else step, zero
+            if not turn:
+                size = step if rows < columns else dot(target, pitch, target, pitch, rows) / alpha
+            misfit = zero
             safe &= in_range(size, job) | (magnitude == 0.0)
         active &= safe & ~converged(step, size, misfit, condition, float(order), job)
         if not any_lane(active):
@@ -174,6 +183,9 @@ def solve_batch(job: Job, scratch: int, start: int, stop: int) -> None:
     rows, columns, X = job.rows, job.columns, job.X
     panel, mean, solution = work + job.panel, work + job.mean, work + job.solution
     zero, failed = splat(0.0), splat(NAN)
+    if job.shared == 1:  # once for each thread
+        form_common(job, work)
+        job.shared = 2
     first = start
     while first < stop:
         last = WIDTH - 1 if stop - first > WIDTH else stop - first - 1

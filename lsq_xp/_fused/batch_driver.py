@@ -22,16 +22,18 @@ SCRATCH_BYTES = 2**26
 
 def solve(options: Options, problem: Problem, threads: int) -> Solution:
     """The Gram rung on NumPy arrays. A wide factor is not yet constrained by the intercept."""
-    rows, columns = problem.X.shape[-2:]
-    batch, targets, order = batch_shape(problem), problem.y.shape[-1], min(rows, columns)
+    (rows, columns), primal = problem.X.shape[-2:], options.method == "primal"
+    batch, targets, order = batch_shape(problem), problem.y.shape[-1], columns if primal else rows
     dtype = np.dtype(f"float{options.bits}")
 
     cutoff = rank_cutoff(options.bits, options.rcond)
-    if options.intercept and not problem.tall:
+    if options.intercept and not primal:
         # The kernel leaves the intercept's constraint to the centring, whose error enters squared.
         cutoff = max(cutoff, epsilon(64) ** 0.5)
     limits = gram_limits(64, options.bits, cutoff, inverse=options.stats)
     flags = {"centre": options.intercept, "omit": options.omit, "with_sums": options.measure}
+    flags["primal"] = primal
+    flags["shared"] = not primal and len(problem.X) == 1 and _squares_are_finite(problem.X)
     plan = Plan(rows, columns, targets, order, **flags, **limits._asdict())
 
     outputs = {
@@ -95,6 +97,11 @@ def solve(options: Options, problem: Problem, threads: int) -> Solution:
         return solution._replace(stats=stats)
     known = np.ones((*batch, columns + 1, 1), bool) if options.stats and problem.tall else None
     return solution._replace(factor=outputs.get("square"), known=known)
+
+
+def _squares_are_finite(X: np.ndarray) -> bool:
+    """Otherwise a row that is absent from some problem would spoil the product that all share."""
+    return bool(np.isfinite(4 * np.square(X, dtype=np.float64).sum()))
 
 
 def _sums(options: Options, arrays: dict[str, np.ndarray]) -> Sums:

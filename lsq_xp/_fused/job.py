@@ -36,11 +36,11 @@ OPERANDS = (
     "square",
 )
 SIZES = ("rows", "columns", "targets", "pitch", "gram_pitch", "ahead", "ahead_y")
-FLAGS = ("centre", "omit", "with_sums", "with_gram", "with_means", "with_coef")
+FLAGS = ("primal", "shared", "centre", "omit", "with_sums", "with_gram", "with_means", "with_coef")
 # Work areas, as offsets in vectors from the start of a thread's scratch memory.
 AREAS = (
     "panel", "gram", "lower", "inverse", "mean", "raw", "solution", "dual", "gradient", "half",
-    "change", "residual", "diagonal",
+    "change", "residual", "diagonal", "common",
 )  # fmt: skip
 
 # Numba renews its cache only when the file of the entry point changes. A field named after all the

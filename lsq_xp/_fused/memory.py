@@ -31,12 +31,12 @@ class Plan:
         self.pitch = pitch = (columns + targets + 1) | 1
         self.gram_pitch = gram_pitch = -(-order // 4) * 4 + 1
         square = (order + OVERRUN) * gram_pitch
-        short, per_target = pitch + OVERRUN, (targets + 1) * pitch + OVERRUN
+        short, per_target = max(pitch, order) + OVERRUN, (targets + 1) * pitch + OVERRUN
         sizes = {
             "panel": (rows + OVERRUN) * pitch, "gram": square, "lower": square, "inverse": square,
             "solution": per_target, "gradient": per_target, "residual": rows + OVERRUN,
             "mean": short, "raw": short, "dual": short, "half": short, "change": short,
-            "diagonal": short,
+            "diagonal": short, "common": square * fields.get("shared", False),
         }  # fmt: skip
         self.size = 0
         self.areas = {}

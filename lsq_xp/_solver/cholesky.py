@@ -1,10 +1,11 @@
-"""Inverting the smaller Gram matrix, with a bound on its condition number.
+"""Inverting a Gram matrix, with a bound on its condition number.
 
 A Cholesky factorisation that succeeds proves little, and neither does its smallest pivot. The bound
 here comes from the whole inverse factor, which also makes every later solve a pair of products.
 """
 
 from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 from lsq_xp._problem import Array
@@ -12,8 +13,9 @@ from lsq_xp._solver.arrays import nonzero, norm, square, sum_squares
 from lsq_xp._solver.design import Design
 from lsq_xp._solver.limits import Limits, in_range, trusted
 
-# In single precision the order is too loose a bound on the largest eigenvalue of a scaled Gram
-# matrix. Above the first order its Frobenius norm is used, and above the second, power iteration.
+# In single precision the order can be too loose a bound on the largest eigenvalue of a scaled Gram
+# matrix. Where that matters, its Frobenius norm is used above the first of these orders, and power
+# iteration above the second.
 LOOSE_ORDER, VERY_LOOSE_ORDER = 8, 16
 POWER_STEPS = 3
 # What those few steps may leave the product of the two extreme eigenvalues short by.
@@ -21,13 +23,13 @@ POWER_MARGIN = 3
 
 
 class Inverse(NamedTuple):
-    """The inverse of the smaller Gram matrix, penalty included."""
+    """The inverse of a Gram matrix, penalty included."""
 
     apply: Callable[[Array], Array]
     diagonal: Array  # of the Gram matrix, as a column
-    condition: Array  # an upper estimate for the Gram matrix scaled by its diagonal
+    condition: Array  # how much the error that a step leaves can exceed eps times it, squared
     safe: Array  # whether refinement with it can be believed
-    factor: Array | None
+    factor: Array
 
 
 def _dominant(design: Design, apply: Callable[[Array], Array], start: Array) -> Array:
@@ -50,9 +52,9 @@ def _probes(design: Design, weight: Array) -> Array:
 
 
 def invert(design: Design, gram: Array, limits: Limits) -> Inverse:
-    """Factor `A.mH @ A` of a tall problem or `A @ A.mH` of a wide one. It may be overwritten."""
-    backend, xp, order = design.backend, design.xp, design.order
-    constrained = design.options.intercept and not design.tall
+    """Factor the Gram matrix of a design's form. It may be overwritten."""
+    backend, xp = design.backend, design.xp
+    constrained = design.options.intercept and not design.primal
     if constrained:
         # Centring leaves a null vector. Whatever is added along the intercept's column has no
         # effect on the answer, so lift it to an eigenvalue of one in the scaled matrix.
@@ -63,45 +65,78 @@ def invert(design: Design, gram: Array, limits: Limits) -> Inverse:
     own = diagonal = backend.diagonal(gram)
     if design.alpha is not None:
         diagonal = diagonal + design.alpha
-    if not design.tall and design.usable is not None:
+    if not design.primal and not design.larger and design.usable is not None:
         diagonal = xp.where(design.usable, diagonal, 1.0)
-    scale = xp.sqrt(diagonal)
 
-    sharpen, largest = design.bits == 32 and order > VERY_LOOSE_ORDER, order
-    if design.bits == 32 and LOOSE_ORDER < order <= VERY_LOOSE_ORDER:
-        correlations = backend.total(backend.row_squares(gram / scale / scale.mT))
-        largest = xp.sqrt(correlations + backend.total(1 - (own / diagonal) ** 2))
-    if sharpen:
-        extra = diagonal - own
-        largest = _dominant(
-            design,
-            lambda v: (backend.matmul(gram, v / scale) + extra * v / scale) / scale,
-            _probes(design, xp.ones_like(diagonal)),
-        )
+    largest: Callable[[], Array] | None = None
+    if design.bits == 32 and design.order > LOOSE_ORDER and not design.larger:
+        largest = cache(partial(_largest, design, gram, own, diagonal))
+        if backend.overwrites(design.order):
+            largest()
     factor = backend.inverse_factor(gram, diagonal)
-    inflation = backend.row_squares(factor)
-    condition = raw_condition = order * backend.total(inflation * diagonal)
-    if design.shift_norms is not None:
-        taken = inflation * square(backend, design.shift_norms)
-        raw_condition = condition + order * backend.total(taken)
 
     def apply(vector: Array) -> Array:
         return backend.matmul(factor, backend.matmul(backend.conj(factor), vector, -2))
 
-    if not sharpen:
-        condition = condition * (largest / order)
+    if design.larger:
+        condition, safe = _trust_penalty(design, diagonal, limits)
     else:
-        probes = _probes(design, inflation * diagonal)
-        estimate = largest * _dominant(design, lambda v: scale * apply(scale * v), probes)
-        # The mean eigenvalue is a floor that no unlucky start can get under.
-        estimate = xp.maximum(POWER_MARGIN * estimate, condition / order**2)
-        condition = xp.minimum(condition, estimate)
-    safe = xp.all(in_range(diagonal, limits), axis=-2, keepdims=True)
+        condition, safe = _trust_factor(design, factor, apply, diagonal, largest, limits)
+    safe = safe & xp.all(in_range(diagonal, limits), axis=-2, keepdims=True)
     if constrained:
         factor = constrain(design, factor)
-    return Inverse(
-        apply, diagonal, condition, safe & trusted(condition, raw_condition, limits), factor
+    return Inverse(apply, diagonal, condition, safe, factor)
+
+
+def _largest(design: Design, gram: Array, own: Array, diagonal: Array) -> Array:
+    """The largest eigenvalue of the scaled Gram matrix: a bound, or an estimate if it is large."""
+    backend, xp = design.backend, design.xp
+    scale, extra = xp.sqrt(diagonal), diagonal - own
+    if design.order <= VERY_LOOSE_ORDER:
+        correlations = backend.total(backend.row_squares(gram / scale / scale.mT))
+        return xp.sqrt(correlations + backend.total(1 - (own / diagonal) ** 2))
+    return _dominant(
+        design,
+        lambda v: (backend.matmul(gram, v / scale) + extra * v / scale) / scale,
+        _probes(design, xp.ones_like(diagonal)),
     )
+
+
+def _trust_factor(
+    design: Design, factor: Array, apply: Callable[[Array], Array], diagonal: Array,
+    largest: Callable[[], Array] | None, limits: Limits,
+) -> tuple[Array, Array]:  # fmt: skip
+    """The condition number of the smaller Gram matrix, scaled, and whether it can be trusted."""
+    backend, xp, order = design.backend, design.xp, design.order
+    inflation = backend.row_squares(factor)
+    condition = raw = order * backend.total(inflation * diagonal)
+    if design.shift_norms is not None:
+        raw = condition + order * backend.total(inflation * square(backend, design.shift_norms))
+
+    def tighter(bound: Array, largest: Callable[[], Array]) -> Array:
+        if order <= VERY_LOOSE_ORDER:
+            return bound * (largest() / order)
+        scale, probes = xp.sqrt(diagonal), _probes(design, inflation * diagonal)
+        estimate = largest() * _dominant(design, lambda v: scale * apply(scale * v), probes)
+        # The mean eigenvalue is a floor that no unlucky start can get under.
+        return xp.minimum(bound, xp.maximum(POWER_MARGIN * estimate, bound / order**2))
+
+    if largest is not None:
+        near = 2 * condition > limits.condition
+        condition = backend.when(near, partial(tighter, condition, largest), condition)
+    return condition, trusted(condition, raw, limits)
+
+
+def _trust_penalty(design: Design, diagonal: Array, limits: Limits) -> tuple[Array, Array]:
+    """The same for the larger Gram matrix, whose eigenvalues lie between alpha and its trace.
+
+    Its steps are not measured in the contract's norm, which costs a second power of that spread.
+    """
+    backend = design.backend
+    spread = raw = backend.total(diagonal) / design.alpha
+    if design.shift_norms is not None:
+        raw = spread + sum_squares(backend, design.shift_norms) / design.alpha
+    return spread**2, trusted(spread, raw, limits) & in_range(design.alpha, limits)
 
 
 def constrain(design: Design, factor: Array) -> Array:
@@ -111,43 +146,3 @@ def constrain(design: Design, factor: Array) -> Array:
     normal = backend.inner(factor, roots)
     normal = normal / nonzero(backend, norm(backend, normal))
     return factor - backend.matmul(factor, normal) * backend.adjoint(normal)
-
-
-def invert_by_larger(design: Design, limits: Limits) -> Inverse:
-    """The same inverse through the larger Gram matrix, by the Woodbury identity.
-
-    That matrix is singular but for the penalty, so without one nothing is safe.
-    """
-    backend = design.backend
-    b = design.block() if design.tall else backend.adjoint(design.block())
-    alpha = (
-        backend.full((1, 1, 1, 1), 0.0, design.real_dtype) if design.alpha is None else design.alpha
-    )
-    larger = backend.gram(b, -1)
-    factor = backend.inverse_factor(larger, backend.diagonal(larger) + alpha)
-
-    def unconstrained(vector: Array) -> Array:
-        half = backend.matmul(backend.adjoint(factor), backend.matmul(b, vector))
-        return (vector - backend.inner(b, backend.matmul(factor, half))) / alpha
-
-    def constrained(vector: Array) -> Array:
-        """Like `constrain`. The intercept's part goes first, or alpha magnifies it."""
-        weight = backend.inner(roots, free)
-        dual = unconstrained(vector - roots * (backend.inner(free, vector) / weight))
-        return dual - free * (backend.inner(roots, dual) / weight)
-
-    apply = unconstrained
-    if design.options.intercept and not design.tall:
-        roots = backend.cast(design.roots, design.dtype)
-        apply, free = constrained, unconstrained(roots)
-
-    diagonal = sum_squares(backend, b).mT + alpha
-    spread = raw = backend.total(diagonal) / alpha
-    if design.shift_norms is not None:
-        raw = spread + sum_squares(backend, design.shift_norms) / alpha
-    # The subtraction costs a power of the unscaled condition number beyond the usual two, and the
-    # contract's scaled norm one more.
-    safe = (
-        trusted(spread**2, raw, limits) & in_range(alpha, limits) & in_range(spread * alpha, limits)
-    )
-    return Inverse(apply, diagonal, spread**4, safe, None)

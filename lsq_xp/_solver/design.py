@@ -1,7 +1,8 @@
 """A problem with its absent rows zeroed, its means removed and its weights applied.
 
 That matrix is called A here, and its targets b. It is never held whole: it is made a block at a
-time along its longer axis. No other module of the portable solver knows about missing values.
+time, along its rows in the primal form and its columns in the dual. No other module of the
+portable solver knows about missing values.
 """
 
 import operator
@@ -12,12 +13,13 @@ from typing import Any, NamedTuple
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array, Options, Problem, batch_shape, spans, tree_map
 from lsq_xp._solver.arrays import join, nonzero, norm, pairwise, root, square
+from lsq_xp._solver.limits import SMALL_ROW
 
 ALL = slice(None)
 
 
 class Moments(NamedTuple):
-    """Sums over the rows of a tall problem, at a residual `r = b - A @ coef`."""
+    """Sums over the rows, at a residual `r = b - A @ coef`."""
 
     gram: Array | None  # A.mH @ A
     gradient: Array  # A.mH @ r
@@ -27,16 +29,27 @@ class Moments(NamedTuple):
 
 
 class Design:
-    """The problem as the rungs see it, in a working precision of `bits` bits."""
+    """The problem as the rungs see it, in a working precision of `bits` bits.
 
-    def __init__(self, backend: Backend, options: Options, problem: Problem, bits: int) -> None:
+    It is in the form with the smaller Gram matrix, unless `larger` asks for the other.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        options: Options,
+        problem: Problem,
+        bits: int,
+        *,
+        larger: bool = False,
+    ) -> None:
         self.backend, self.options, self.problem, self.bits = backend, options, problem, bits
         self.xp = backend.xp
         self.dtype = backend.floating(bits, backend.is_complex(options.dtype))
         self.real_dtype = backend.floating(bits)
         self.rows, self.columns = problem.X.shape[-2:]
-        self.tall = problem.tall
-        self.order, self.length = sorted((self.rows, self.columns))
+        self.tall, self.larger, self.primal = problem.tall, larger, problem.tall != larger
+        self.order, self.length = sorted((self.rows, self.columns), reverse=larger)
         self.batch = batch_shape(problem)
         self.alpha = None
         if problem.alpha is not None:
@@ -44,16 +57,16 @@ class Design:
             self.alpha = self.xp.where(alpha < 0, self.xp.nan, alpha)
 
     def spans(self, least: int = 1, *, targets: bool = True) -> list[slice]:
-        """Slices of the longer axis that make blocks of a bounded size, or of length `least`."""
+        """Slices that make blocks of a bounded size, or of length `least`."""
         designs, sharers = self.batch
         copies = sharers if self.problem.weights is not None or self.options.omit else 1
         breadth = self.order * copies + (
-            sharers * self.problem.y.shape[-1] if targets and self.tall else 0
+            sharers * self.problem.y.shape[-1] if targets and self.primal else 0
         )
         return spans(self.length, max(self.backend.piece // (designs * breadth), 2 * least))
 
     def _raw(self, span: slice) -> Array:
-        return self.problem.X[..., span, :] if self.tall else self.problem.X[..., span]
+        return self.problem.X[..., span, :] if self.primal else self.problem.X[..., span]
 
     # Rows
 
@@ -64,7 +77,7 @@ class Design:
         usable = None if weights is None else weights != 0
         if self.options.omit:
             parts = [xp.any(xp.isnan(self._raw(s)), axis=-1, keepdims=True) for s in self.spans()]
-            missing = xp.concat(parts, axis=-2) if self.tall else pairwise(operator.or_, parts)
+            missing = xp.concat(parts, axis=-2) if self.primal else pairwise(operator.or_, parts)
             missing = missing | xp.any(xp.isnan(self.problem.y), axis=-1, keepdims=True)
             # A negative weight stays, so that it is noticed.
             usable = ~missing if weights is None else (~missing & (weights > 0)) | (weights < 0)
@@ -116,7 +129,7 @@ class Design:
         backend, y = self.backend, self.problem.y
         share = square(backend, roots / nonzero(backend, norm(backend, roots)))
         share = backend.cast(share, self.dtype)
-        if not self.tall:
+        if not self.primal:
             parts = [backend.inner(share, self.present(self._raw(s))) for s in self.spans()]
             return join(backend, parts, -1), backend.inner(share, self.present(y))
         sums = (
@@ -139,7 +152,7 @@ class Design:
         """What is subtracted from each row of X and y. The intercept absorbs any such shift."""
         if not self.options.intercept:
             return None, None
-        if self.tall:
+        if self.tall or self.primal:
             return self.means
         # The dual form is accurate row by row, so a huge row must not leak into the small ones.
         xp = self.xp
@@ -156,13 +169,27 @@ class Design:
 
     @cached_property
     def shift_norms(self) -> Array | None:
-        """The norm that centring took from each column (tall) or row (wide), as a column."""
+        """The norm that centring took from each column (primal) or row (dual), as a column."""
         shift = self.shifts[0]
         if shift is None:
             return None
-        if self.tall:
+        if self.primal:
             return self.weight_root * self.xp.abs(shift.mT)
         return self.roots * norm(self.backend, shift, -1)
+
+    def centring_spares_rows(self) -> Array:
+        """Whether each row of a wide problem keeps its digits when the mean is subtracted."""
+        backend, weights = self.backend, self.roots * self.roots
+        own = weights * backend.row_squares(backend.cast(self.problem.X, self.dtype))
+        own = own if self.alpha is None else own + self.alpha
+        swamped = weights * backend.row_squares(self.means[0]) > SMALL_ROW * own
+        return ~self.xp.any(swamped, axis=-2, keepdims=True)
+
+    def sound(self, diagonal: Array) -> Array | bool:
+        """Whether A stands for the problem to the contract, given its Gram matrix's diagonal."""
+        if self.options.intercept and self.primal and not self.tall:
+            return self.centring_spares_rows()
+        return True
 
     def intercept(self, coef: Array) -> Array:
         """The intercept that goes with `coef`, up to the rounding of the means."""
@@ -178,9 +205,9 @@ class Design:
         return values if self.weights is None else values * self.roots[..., rows, :]
 
     def block(self, span: slice = ALL) -> Array:
-        """Some rows of a tall A, or some columns of a wide one."""
+        """Some rows of A in the primal form, or some columns in the dual."""
         shift = self.shifts[0]
-        if self.tall:
+        if self.primal:
             return self._standardised(self._raw(span), span, shift)
         return self._standardised(self._raw(span), ALL, None if shift is None else shift[..., span])
 
@@ -198,7 +225,7 @@ class Design:
         return self.spans(min(self.order, self.length // 24))
 
     def moments(self, coef: Array | None = None, *, gram: bool = False) -> Moments:
-        """One pass over a tall problem. The first is the one without `coef`."""
+        """One pass in the primal form. The first is the one without `coef`."""
         backend = self.backend
 
         def of_block(span: slice) -> Moments:
@@ -214,10 +241,10 @@ class Design:
         return self._add_blocks(map(of_block, blocks))
 
     def gram(self) -> Array:
-        """The smaller Gram matrix: `A.mH @ A` if tall, `A @ A.mH` if wide."""
+        """`A.mH @ A` in the primal form, and `A @ A.mH` in the dual."""
         backend = self.backend
         blocks = map(self.block, self.gram_spans())
-        return self._add_blocks(backend.gram(a, -2 if self.tall else -1) for a in blocks)
+        return self._add_blocks(backend.gram(a, -2 if self.primal else -1) for a in blocks)
 
     def _add_blocks(self, parts: Iterable[Any]) -> Any:
         """Pairwise, unless holding several Gram matrices would be the greater cost."""
@@ -233,7 +260,7 @@ class Design:
         )
 
     def advance(self, coef: Array | None, dual: Array, *, predict: bool) -> tuple[Array, Array]:
-        """One pass over a wide problem: add `A.mH @ dual` to `coef`, and multiply that by A."""
+        """One pass in the dual form: add `A.mH @ dual` to `coef`, and multiply that by A."""
         backend = self.backend
         parts, products = [], []
         for span in self.spans():
@@ -244,6 +271,13 @@ class Design:
                 products.append(backend.long_product(a, parts[-1]))
         return join(backend, parts, -2), pairwise(operator.add, products) if predict else None
 
+    def fitted(self, coef: Array, rows: slice = ALL) -> Array:
+        """Some rows of `A @ coef` in the primal form, or all of them in the dual."""
+        if self.primal:
+            return self.backend.matmul(self.block(rows), coef)
+        parts = (self.backend.matmul(self.block(s), coef[..., s, :]) for s in self.spans())
+        return pairwise(operator.add, parts)
+
     def residual_norm(self, coef: Array | None, *, centre: bool) -> Array:
         """The norm of `b - A @ coef`, or of b. `centre` takes it about its weighted mean."""
         backend = self.backend
@@ -253,14 +287,11 @@ class Design:
 
         def of_rows(rows: slice) -> tuple[Array, Array]:
             residual = self._standardised(self.problem.y[..., rows, :], rows, offset)
-            if coef is not None and self.tall:
-                residual = residual - backend.matmul(self.block(rows), coef)
-            elif coef is not None:
-                parts = (backend.matmul(self.block(s), coef[..., s, :]) for s in self.spans())
-                residual = residual - pairwise(operator.add, parts)
+            if coef is not None:
+                residual = residual - self.fitted(coef, rows)
             return norm(backend, residual), backend.inner(unit[..., rows, :], residual)
 
-        norms, levels = zip(*map(of_rows, self.spans() if self.tall else [ALL]), strict=True)
+        norms, levels = zip(*map(of_rows, self.spans() if self.primal else [ALL]), strict=True)
         size = norm(backend, join(backend, list(norms), -2))
         return self.less_level(size, pairwise(operator.add, levels)) if centre else size
 

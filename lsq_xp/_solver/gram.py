@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from lsq_xp._problem import Array, Solution
 from lsq_xp._solver import precise
-from lsq_xp._solver.arrays import real, square
-from lsq_xp._solver.cholesky import Inverse, invert, invert_by_larger
+from lsq_xp._solver.arrays import real, square, sum_squares
+from lsq_xp._solver.cholesky import Inverse, invert
 from lsq_xp._solver.design import Design
 from lsq_xp._solver.limits import (
     MAX_SOLVES,
@@ -34,10 +34,10 @@ NEGLIGIBLE = 10
 class State(NamedTuple):
     coef: Array
     active: Array  # not yet converged
-    level: Array | None = None  # tall: the last weighted sum of residuals
-    dual: Array | None = None  # wide: coef is A.mH @ dual
-    change: Array | None = None  # wide: the step that has yet to be added to both
-    step: Array | None = None  # wide: its squared size
+    level: Array | None = None  # primal: the last weighted sum of residuals
+    dual: Array | None = None  # dual: coef is A.mH @ dual
+    change: Array | None = None  # dual: the step that has yet to be added to both
+    step: Array | None = None  # dual: its squared size
 
 
 def _refine(design: Design, step: Callable[[State], State], state: State) -> State:
@@ -58,16 +58,12 @@ def _spare_digits(design: Design, inverse: Inverse, limits: Limits) -> bool:
     return design.bits > design.options.bits and design.backend.certainly(first | ~inverse.safe)
 
 
-def _sum(design: Design, a: Array) -> Array:
-    return design.backend.total(a)
-
-
-def _solve_tall(
-    design: Design, limits: Limits, direct: bool
-) -> tuple[Inverse, State, Array, Array]:
+def _solve_primal(design: Design, limits: Limits) -> tuple[Inverse, State, Array, Array]:
     backend, xp = design.backend, design.xp
-    first = design.moments(gram=direct)
-    inverse = invert(design, first.gram, limits) if direct else invert_by_larger(design, limits)
+    first = design.moments(gram=True)
+    inverse = invert(design, first.gram, limits)
+    # The contract of a wide problem is in the plain norm, and has no term for the residual.
+    metric = 1.0 if design.larger else inverse.diagonal
     safe = inverse.safe & _in_range_or_zero(first.magnitude**2, first.magnitude, limits)
 
     def step(state: State) -> State:
@@ -80,8 +76,8 @@ def _solve_tall(
         change = inverse.apply(gradient)
         coef = xp.where(state.active, state.coef + change, state.coef)
         level = None if state.level is None else xp.where(state.active, moments.level, state.level)
-        moved, size = (_sum(design, square(backend, a) * inverse.diagonal) for a in (change, coef))
-        misfit = moments.misfit if direct else 0.0
+        moved, size = (backend.total(square(backend, a) * metric) for a in (change, coef))
+        misfit = 0.0 if design.larger else moments.misfit
         done = converged(moved, size, misfit, inverse.condition, design.order, limits)
         return State(coef, state.active & ~done, level)
 
@@ -91,21 +87,21 @@ def _solve_tall(
     return inverse, _refine(design, step, start), safe, first.magnitude
 
 
-def _solve_wide(
-    design: Design, limits: Limits, direct: bool
-) -> tuple[Inverse, State, Array, Array]:
+def _solve_dual(design: Design, limits: Limits) -> tuple[Inverse, State, Array, Array]:
     backend, xp = design.backend, design.xp
-    inverse = invert(design, design.gram(), limits) if direct else invert_by_larger(design, limits)
+    inverse = invert(design, design.gram(), limits)
     b = design.targets()
-    magnitude = _sum(design, xp.abs(b))
+    magnitude = backend.total(xp.abs(b))
 
     def solve(residual: Array) -> tuple[Array, Array]:
         """The dual step, and the squared norm of what it adds to the coefficients."""
         change = inverse.apply(residual)
-        return change, xp.abs(real(backend, _sum(design, xp.conj(residual) * change)))
+        return change, xp.abs(real(backend, backend.total(xp.conj(residual) * change)))
 
     change, size = solve(b)
     safe = inverse.safe & _in_range_or_zero(magnitude**2, magnitude, limits)
+    if design.larger:  # a tall problem is solved once its dual residual is lost in the targets
+        size = sum_squares(backend, b) / design.alpha
     safe = safe & _in_range_or_zero(size, magnitude, limits)
 
     def step(state: State) -> State:
@@ -121,7 +117,8 @@ def _solve_wide(
         coef = design.advance(None, change, predict=False)[0]
         return inverse, State(coef, xp.zeros_like(safe)), safe, magnitude
     state = _refine(design, step, State(None, safe, change=change))
-    negligible = state.step <= size * (NEGLIGIBLE * epsilon(design.options.bits)) ** 2
+    step_size = state.step * xp.sqrt(inverse.condition) if design.larger else state.step
+    negligible = step_size <= size * (NEGLIGIBLE * epsilon(design.options.bits)) ** 2
     if not backend.certainly(negligible | ~safe):
         last = xp.where(negligible, 0.0, state.change)
         state = state._replace(coef=design.advance(state.coef, last, predict=False)[0])
@@ -137,10 +134,8 @@ def solve_gram(design: Design) -> Solution:
     xp, options = design.xp, design.options
     cutoff = rank_cutoff(options.bits, options.rcond)
     limits = gram_limits(design.bits, options.bits, cutoff, inverse=options.stats)
-    direct = design.tall == (options.method == "primal")
-    inverse, state, safe, magnitude = (_solve_tall if design.tall else _solve_wide)(
-        design, limits, direct
-    )
+    solve = _solve_primal if design.primal else _solve_dual
+    inverse, state, safe, magnitude = solve(design, limits)
 
     intercept = None
     if options.intercept:
@@ -150,9 +145,10 @@ def solve_gram(design: Design) -> Solution:
     # Finite real data can overflow to infinity here, but cannot give NaN. Knowing that saves the
     # problems with gaps a trip through QR.
     invalid = xp.isnan(magnitude)
-    if design.tall and not design.backend.is_complex(design.dtype):
+    if design.primal and not design.backend.is_complex(design.dtype):
         invalid = invalid | xp.any(xp.isnan(inverse.diagonal), axis=-2, keepdims=True)
-    doubtful = ~safe | state.active
+    sound = design.sound(inverse.diagonal)
+    invalid, doubtful = invalid & sound, ~(safe & sound) | state.active
     return conclude(
         design, state.coef, intercept, inverse.factor, invalid=invalid, doubtful=doubtful
     )

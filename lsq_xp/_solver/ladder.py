@@ -1,23 +1,29 @@
 """The ladder: each problem of a batch climbs only as far as it must.
 
-The first rung runs on the whole batch. Each later one gathers the problems still in doubt, so its
-cost follows their number. Shapes never depend on values, so the same code runs under tracing.
+The first rung runs on the whole batch, by the route that the cost model picks. Each later one
+gathers the problems still in doubt, so its cost follows their number. Shapes never depend on
+values, so the same code runs under tracing.
 """
 
 from collections.abc import Callable
 from functools import partial
 
-from lsq_xp import _plan
 from lsq_xp._backends.base import Backend
-from lsq_xp._problem import Options, Problem, Solution, batch_shape
+from lsq_xp._cost.choice import estimate
+from lsq_xp._cost.sizes import Sizes
+from lsq_xp._problem import Options, Problem, Solution
 from lsq_xp._solver.derivative import harmless
 from lsq_xp._solver.design import Design
 from lsq_xp._solver.gram import solve_gram
 from lsq_xp._solver.measure import measure, with_constant_target
 from lsq_xp._solver.qr import solve_qr
+from lsq_xp._solver.shared import SharedDesign, common
 from lsq_xp._status import DOUBTFUL
 
-Rung = Callable[[Design], Solution]
+# Below this many elements a call is all overhead, and double precision is free.
+SMALL = 2**14
+# The sweep kernel copies nothing, and needs this many pieces' worth to keep its threads busy.
+SWEPT_PIECES = 256
 
 
 def solve(backend: Backend, options: Options, problem: Problem) -> Solution:
@@ -37,55 +43,70 @@ def solve(backend: Backend, options: Options, problem: Problem) -> Solution:
 
 
 def climb(backend: Backend, options: Options, problem: Problem) -> Solution:
-    natural = options._replace(method=_plan.natural_method(*problem.X.shape[-2:]))
-    if options.factor:  # the larger Gram matrix yields no factor of the smaller
-        options = natural
-    careful = backend.careful_bits(options.bits)
-    rungs: list[tuple[Options, Rung, int]] = [(natural, solve_qr, careful)]
-    solution = backend.fused(options, problem)
-    if solution is None:
-        if not (options.orthogonal or (backend.starts_orthogonal and _plan.many_targets(problem))):
-            first = careful if _plan.is_small(problem) else options.bits
-            rungs[:0] = [(options, solve_gram, bits) for bits in sorted({first, careful})]
-        step = partial(_step, backend, *rungs.pop(0))
-        solution = backend.in_pieces(step, problem, _first_piece(backend, options, problem))
+    if (solution := backend.delegate(climb, options, problem)) is not None:
+        return solution
+    sizes = Sizes.of(options, problem, backend.is_complex(options.dtype))
+    natural = options._replace(method=sizes.natural, route=None)
+    # The larger Gram matrix is singular without a penalty, and yields no factor of the smaller.
+    if options.factor or problem.alpha is None:
+        options = options._replace(method=sizes.natural)
+    route = options.route or estimate(sizes, options.method, *backend.costs()).route
+    solution = first_rung(backend, options._replace(route=route), problem, sizes)
 
+    rare, careful = backend.for_rare_work(), backend.careful_bits(options.bits)
+    rungs: list[Callable[[Problem], Solution]] = []
+    if backend.retries and options.method != sizes.natural:
+        rungs.append(partial(climb, rare, natural))
+    elif route != "qr":
+        narrow = route == "blocks" and _first_bits(backend, sizes) < careful
+        if narrow or (route == "shared" and backend.retries):
+            rungs.append(_rung(rare, natural, solve_gram, Design, bits=careful))
+        rungs.append(_rung(rare, natural, solve_qr, Design, bits=careful))
     for rung in rungs:
         if not backend.in_doubt(solution.status):
             break
         mask = backend.xp.any(solution.status == DOUBTFUL, axis=(-2, -1))
-        size = backend.piece // _elements(options, problem)
-        solution = backend.redo(
-            mask, partial(_step, backend.for_rare_work(), *rung), problem, solution, size
-        )
+        size = backend.piece // sizes.held("qr", sizes.natural)
+        solution = backend.redo(mask, rung, problem, solution, size)
     return solution
 
 
-def _step(backend: Backend, options: Options, rung: Rung, bits: int, problem: Problem) -> Solution:
-    if options.measure:
-        problem = with_constant_target(backend, options, problem)
-    swept = backend.swept(options, problem) if rung is solve_gram else None
-    design = swept or Design(backend, options, problem, bits)
-    return measure(design, rung(design)) if options.measure else rung(design)
+def _first_bits(backend: Backend, sizes: Sizes) -> int:
+    small = sizes.count * sizes.rows * sizes.columns < SMALL
+    return backend.careful_bits(sizes.bits) if small else sizes.bits
 
 
-def _elements(options: Options, problem: Problem) -> int:
-    (rows, columns), targets = problem.X.shape[-2:], problem.y.shape[-1]
-    return int(rows * (columns + targets) + options.measure * columns**2 * targets)
+def first_rung(backend: Backend, options: Options, problem: Problem, sizes: Sizes) -> Solution:
+    """Take the route and the form that the options name."""
+    rung, larger = partial(_rung, backend, options), options.method != sizes.natural
+    piece = backend.batch_piece(sizes.reweighted)
+    match route := options.route:
+        case "blocks":
+            step = rung(solve_gram, Design, bits=_first_bits(backend, sizes), larger=larger)
+            if not sizes.reweighted and sizes.designs == 1:  # each piece forms the Gram matrix anew
+                piece = max(piece, sizes.rows * sizes.columns // 4)
+        case "shared":
+            once = common(backend, options, problem.X)
+            step = rung(solve_gram, SharedDesign, common=once, larger=larger)
+        case "qr":
+            step = rung(solve_qr, Design, bits=backend.careful_bits(options.bits))
+        case "sweep":
+            step, piece = rung(solve_gram, backend.swept), piece * SWEPT_PIECES
+        case _:
+            return backend.fused(options, problem)
+    return backend.in_pieces(step, problem, piece // sizes.held(route, options.method))
 
 
-def _first_piece(backend: Backend, options: Options, problem: Problem) -> int:
-    """How many problems the first rung works on at once."""
-    rows, columns = problem.X.shape[-2:]
-    order, length = sorted((rows, columns))
-    if options.method != _plan.natural_method(rows, columns):
-        return int(backend.piece // length**2)
-    if (
-        _plan.is_ridge_path(options, problem)
-        and batch_shape(problem)[0] == 1
-        and not options.measure
-    ):
-        # The Gram matrix is formed once a piece, and the design is not copied.
-        each = 4 * order**2 + (columns + order) * problem.y.shape[-1]
-        return int(max(backend.piece, rows * columns // 4) // each)
-    return backend.batch_piece(problem, options) // _elements(options, problem)
+def _rung(
+    backend: Backend, options: Options, solver: Callable[[Design], Solution],
+    kind: Callable[..., Design], **details: object,
+) -> Callable[[Problem], Solution]:  # fmt: skip
+    """A solver on one kind of design, followed by the statistics if they are wanted."""
+
+    def step(problem: Problem) -> Solution:
+        if options.measure:
+            problem = with_constant_target(backend, options, problem)
+        design = kind(backend, options, problem, **details)
+        return measure(design, solver(design)) if options.measure else solver(design)
+
+    return step

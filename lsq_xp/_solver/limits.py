@@ -25,6 +25,14 @@ STEP_RATIO = 1 / 4
 # needs more than this many solves is cheaper by QR.
 MAX_SOLVES = 5
 
+# Centring a wide problem by its mean adds the mean's rounding error to every row. A row whose
+# square is this much smaller than the mean's needs a smaller shift.
+SMALL_ROW = 16.0
+
+# Means taken out of a shared design's products, and not out of its data, cancel. Their squares may
+# be this many times what is left, which costs about one bit.
+LARGEST_SHIFT = 4.0
+
 
 class Limits(NamedTuple):
     """Thresholds for one pair of working and result precisions. They apply to squares."""

@@ -54,7 +54,8 @@ def conclude(
     failed = status >= INVALID_DATA
     if options.factor:
         square = (*design.batch, design.order, design.order)
-        factor = backend.cast(factor, options.dtype) + backend.full(square, 0.0, options.dtype)
+        dtype = design.dtype if options.measure else options.dtype  # statistics keep spare digits
+        factor = backend.cast(factor, dtype) + backend.full(square, 0.0, dtype)
     if options.stats and design.tall:
         everything = backend.full((*design.batch, design.columns + 1, 1), True, xp.bool)
         known = everything if known is None else everything & known

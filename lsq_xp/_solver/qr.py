@@ -45,15 +45,16 @@ def _reveal(design: Design, triangle: Array, scale: Array, probe: Array) -> tupl
 
 
 def _solve_small(backend: Backend, matrix: Array, inverse: Array, right: Array) -> Array:
-    solution = backend.matmul(inverse, right)
-    if not backend.certainly(backend.xp.abs(inverse) < PLAIN_INVERSE):
-        rough = backend.xp.any(
-            backend.xp.abs(inverse) >= PLAIN_INVERSE, axis=(-2, -1), keepdims=True
-        )
-        inverse = backend.xp.where(rough, inverse, 0.0)
+    xp, plain = backend.xp, backend.matmul(inverse, right)
+
+    def refined() -> Array:
+        solution = plain
         for _ in range(2):
             solution = solution + backend.matmul(inverse, right - backend.matmul(matrix, solution))
-    return solution
+        return solution
+
+    rough = xp.any(xp.abs(inverse) >= PLAIN_INVERSE, axis=(-2, -1), keepdims=True)
+    return backend.when(rough, refined, plain)
 
 
 def _reduce(backend: Backend, a: Array, b: Array) -> tuple[Array, Array]:

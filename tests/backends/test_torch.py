@@ -47,14 +47,14 @@ def test_the_gradient_at_repeated_singular_values():
 @SIDES
 @pytest.mark.parametrize("intercept", [False, True])
 def test_a_large_batch_takes_the_kernel_without_a_copy(shape, intercept):
-    X, y = (a.requires_grad_() for a in data(400, *shape))
+    X, y = (a.requires_grad_() for a in data(20_000, *shape))
 
     def gradients(count):
         fit = lsq.lstsq(X[:count], y[:count], alpha=0.1, intercept=intercept, stats=True)
         return torch.autograd.grad(fit.coef[:9].sin().sum() + fit.stats.stderr[:9].sum(), (X, y))
 
     with mock.patch.object(batch_driver, "solve", wraps=batch_driver.solve) as kernel:
-        portable, fused = gradients(9), gradients(400)
+        portable, fused = gradients(9), gradients(20_000)
     (call,) = kernel.call_args_list
     assert call.args[1].X.ctypes.data == X.data_ptr()
     for found, right in zip(fused, portable, strict=True):

@@ -176,6 +176,7 @@ FUNCTIONS = {
 HOST_FUNCTIONS = {
     "cupy.asarray": lambda values: ndarray(values.copy()),
     "cupy.finfo": np.finfo,
+    "cupy.cuda.runtime.getDeviceProperties": lambda device: {"name": b"no card"},
     "cupy.RawKernel": RawKernel,
     "cupyx.errstate": lambda linalg: contextlib.nullcontext(),
 }
@@ -204,7 +205,8 @@ class _Module(types.ModuleType):
 
 
 def install():
-    for name in "cupy", "cupy.linalg", "cupyx", "cupyx.scipy", "cupyx.scipy.linalg":
+    names = "cupy cupy.linalg cupy.cuda cupy.cuda.runtime cupyx cupyx.scipy cupyx.scipy.linalg"
+    for name in names.split():
         module = sys.modules.setdefault(name, _Module(name))
         parent, _, child = name.rpartition(".")
         if parent:

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from lsq_xp._fused import batch_driver, choice, sweep_design
+from lsq_xp._fused import batch_driver, sweep_design
 from lsq_xp._solver import ladder
-from tests.libraries import Numpy
+from tests.libraries import Numpy, by_route
 
 NUMPY = Numpy()
 
@@ -30,7 +30,7 @@ def options_for(draw, rng, y):
     return options
 
 
-def compare(numpy, data, count, rows, columns, chooser, spied):
+def compare(numpy, data, count, rows, columns, route, spied):
     rng = np.random.default_rng(data.draw(st.integers(0, 2**32)))
     dtype, targets = (
         data.draw(st.sampled_from([np.float32, np.float64])),
@@ -41,19 +41,15 @@ def compare(numpy, data, count, rows, columns, chooser, spied):
     options = data.draw(options_for(rng, y))
     options["stats"] &= rows >= columns
 
-    with mock.patch.multiple(
-        choice, batch_kernel_pays=lambda *_: False, sweep_kernel_pays=lambda *_: False
-    ):
+    with by_route("blocks"):
         portable = numpy.lstsq(X.astype(float), y.astype(float), **options)
-        with (
-            mock.patch.object(choice, chooser, return_value=True),
-            mock.patch.object(ladder._plan, "many_targets", return_value=False),
-            mock.patch.object(*spied, wraps=getattr(*spied)) as kernel,
-            mock.patch.object(
-                ladder, "solve_qr", side_effect=AssertionError("an easy problem was handed back")
-            ),
-        ):
-            fused = numpy.lstsq(X, y, **options)
+    handed_back = AssertionError("an easy problem was handed back")
+    with (
+        by_route(route),
+        mock.patch.object(*spied, wraps=getattr(*spied)) as kernel,
+        mock.patch.object(ladder, "solve_qr", side_effect=handed_back),
+    ):
+        fused = numpy.lstsq(X, y, method="primal" if rows >= columns else "dual", **options)
     assert kernel.called
     assert_array_equal([fused.status, fused.rank], [portable.status, portable.rank])
     pairs = [(fused.coef, portable.coef), (fused.intercept, portable.intercept)]
@@ -75,7 +71,7 @@ def compare(numpy, data, count, rows, columns, chooser, spied):
 )
 def test_batch_kernel(data, count, short, extra, tall):
     shape = (short + extra, short) if tall else (short + 1, short + extra)
-    compare(NUMPY, data, count, *shape, "batch_kernel_pays", (batch_driver, "solve"))
+    compare(NUMPY, data, count, *shape, "batch", (batch_driver, "solve"))
 
 
 @settings(max_examples=80)
@@ -86,7 +82,7 @@ def test_batch_kernel(data, count, short, extra, tall):
     columns=st.integers(1, 13),
 )
 def test_sweep_kernel(data, count, rows, columns):
-    compare(NUMPY, data, count, rows, columns, "sweep_kernel_pays", (sweep_design, "run_sweep"))
+    compare(NUMPY, data, count, rows, columns, "sweep", (sweep_design, "run_sweep"))
 
 
 @pytest.mark.parametrize("shape", [(300, 9, 3), (100_000, 3)], ids=str)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from lsq_xp._backends.jax_.primitives import JaxPrimitives
-from lsq_xp._problem import Array, Options, Problem, batch_shape, tree_map
+from lsq_xp._problem import Array, Problem, batch_shape, tree_map
 
 T = TypeVar("T")
 
@@ -72,6 +72,7 @@ class _Shards:
 
 class Control(JaxPrimitives):
     most_refined = 63  # XLA copies the data into a loop
+    retries = False  # every rung is compiled, whether it runs or not
 
     def _loop(
         self, body: Callable[[T], T], state: T, go: Callable[[Array, T], Array], flag: Array
@@ -101,8 +102,7 @@ class Control(JaxPrimitives):
             needed, lambda: jnp.where(condition, compute(), otherwise), lambda: otherwise
         )
 
-    def batch_piece(self, problem: Problem, options: Options) -> int:
-        expands = batch_shape(problem)[1] > 1 and (problem.weights is not None or options.omit)
+    def batch_piece(self, expands: bool) -> int:
         return EXPANDED if expands else self.piece
 
     def in_pieces(self, solve: Callable[[Problem], T], problem: Problem, size: int) -> T:

@@ -11,23 +11,40 @@ from jax import lax
 
 from lsq_xp._backends.algebra import PRODUCT, RUN
 from lsq_xp._backends.base import Backend
+from lsq_xp._cost.sizes import Traits
 from lsq_xp._problem import Array
 
 # From this order XLA's product sums in short runs itself. Below it, it may add term after term.
 BLOCKED_PRODUCT = 20
 # It adds those runs one after another, which the Gram rung forgives up to this length.
 LONGEST_PRODUCT = 2**17
+# The largest order that is factored entry by entry. Compilation grows as its cube.
+LARGEST_CHOLESKY = 8
 
 
 class JaxPrimitives(Backend):
-    piece = (
-        2**62
-    )  # a Python loop over pieces would be unrolled, and XLA fuses most temporaries away
+    # A Python loop over pieces would be unrolled, and XLA fuses most temporaries away.
+    piece = 2**62
+
+    def traits(self) -> Traits:
+        # A tracer has no device, so the plan is for the default one.
+        kind: Any = "cpu" if jax.default_backend() == "cpu" else "gpu"
+        return Traits("jax", kind, self.piece, self.routes, unrolled=LARGEST_CHOLESKY)
+
+    def device_name(self) -> str:
+        device = jax.local_devices()[0]
+        return super().device_name() if device.platform == "cpu" else str(device.device_kind)
 
     def asarray(self, value: Any, dtype: Any) -> Array:
         if isinstance(value, np.ndarray):
             return np.asarray(value, dtype)
         return value if self.concrete(value) else self.cast(value, dtype)  # cast once compiled
+
+    def to_device(self, array: np.ndarray, dtype: Any) -> Array:
+        return jnp.asarray(array, dtype)
+
+    def wait(self, array: Array) -> None:
+        array.block_until_ready()
 
     def default_bits(self) -> int:
         return 64 if jax.config.jax_enable_x64 else 32

@@ -29,6 +29,9 @@ class JaxBackend(Control):
         types = tuple(None if a is None else (a.shape, a.dtype) for a in arrays)
         return _compiled(function, static, core, types)(*arrays)
 
+    def for_first_rung(self) -> Control:
+        return _Forward(jnp, None)
+
     def differentiates(self, problem: Problem) -> bool:
         return True
 
@@ -69,7 +72,7 @@ def _batchable(solve: Solver, options: Options) -> Any:
     @jax.custom_batching.custom_vmap
     def batchable(problem: Problem) -> Solution:
         with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-            return solve(_Forward(jnp, None), options, problem)
+            return solve(JAX.for_first_rung(), options, problem)
 
     @batchable.def_vmap
     def _(size: int, mapped: list[Problem], problem: Problem) -> tuple[Solution, Solution]:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from lsq_xp._backends.algebra import PRODUCT, RUN
-from lsq_xp._backends.jax_.primitives import JaxPrimitives
+from lsq_xp._backends.jax_.primitives import LARGEST_CHOLESKY, JaxPrimitives
 from lsq_xp._problem import Array
 
 Entries = list[list[Any]]  # each is an array over the batch, or None for a zero
@@ -26,8 +26,6 @@ FEWEST = 64
 MOST_TERMS = 16
 MOST_SUMS = 36
 TILE = 6
-# Compilation grows as the cube of this.
-LARGEST_CHOLESKY = 8
 # At this order, or this many multiplications a problem, a plain product catches up with the tiles.
 LARGEST_GRAM, LARGEST_GRAM_WORK = 16, 2**15
 
