@@ -18,6 +18,9 @@ SOLVE = {
     "jit:library": (["jnp.linalg", "lineax"], "jit"),
     "jit:bare": (["bare-jit"], "jit"),
     "eager/jit": (["eager"], "jit"),
+    "peer": (["peer"], "numpy"),
+    "jit:peer": (["peer"], "jit"),
+    "jit:optimistix": (["optimistix"], "jit"),
 }
 GPU = {
     "library": ([*LIBRARIES, "cupy.linalg"], "cupy"),

@@ -2,6 +2,11 @@
 
 from lsq_xp._calibration import calibrate
 from lsq_xp._cost.profile import Profile
+from lsq_xp._curves.basis import BasisFit, basis_fit
+from lsq_xp._curves.fourier import FourierFit, fourier_fit
+from lsq_xp._curves.polynomial import PolynomialFit, polynomial_fit
+from lsq_xp._cv.ridge import RidgeCVFit, ridge_cv
+from lsq_xp._kernels.ridge import KernelFit, kernel_ridge
 from lsq_xp._linear import lstsq, pinv
 from lsq_xp._plan import plan
 from lsq_xp._planning import Plan
@@ -9,14 +14,24 @@ from lsq_xp._results import LinearFit, Stats
 from lsq_xp._status import FitWarning, Status
 
 __all__ = [
+    "BasisFit",
     "FitWarning",
+    "FourierFit",
+    "KernelFit",
     "LinearFit",
     "Plan",
+    "PolynomialFit",
     "Profile",
+    "RidgeCVFit",
     "Stats",
     "Status",
+    "basis_fit",
     "calibrate",
+    "fourier_fit",
+    "kernel_ridge",
     "lstsq",
     "pinv",
     "plan",
+    "polynomial_fit",
+    "ridge_cv",
 ]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lsq_xp import _checks
-from lsq_xp._core import only_where
+from lsq_xp._batch import only_where
 from lsq_xp._inputs import Arguments
 from lsq_xp._planning import Plan, Shapes, make_plan
 from lsq_xp._problem import Array, Options, natural_method
@@ -90,7 +90,14 @@ class Call:
         masked = "y" in self.arguments.masks
         return self._may_split() and (masked or self.backend.may_hold_nan(self._read["y"]))
 
-    def report(self, status: Array, *, x_name: str = "X", settled: bool = False) -> None:
+    def report(
+        self,
+        status: Array,
+        *,
+        x_name: str = "X",
+        design: Array | None = None,
+        settled: bool = False,
+    ) -> None:
         """Raise or warn, as the statuses require. `settled` is as in `Backend.tally`."""
         backend, (X, y, weights, alpha) = self.backend, self._read.values()
         failures = _checks.count_failures(backend, status, settled=settled)
@@ -99,9 +106,8 @@ class Call:
             _checks.not_negative(backend, "weights", weights, finite=False)
             _checks.not_negative(backend, "alpha", alpha, finite=True)
         if self.nan_policy == "raise" and Status.INVALID_DATA in failures:
-            self._raise_for_nan(
-                failures[Status.INVALID_DATA], {x_name: X, "y": y, "weights": weights}
-            )
+            arrays = {x_name: X, "the basis": design, "y": y, "weights": weights}
+            self._raise_for_nan(failures[Status.INVALID_DATA], arrays)
         _checks.warn(failures, math.prod(status.shape))
 
     def _raise_for_nan(self, count: int, arrays: dict[str, Array]) -> None:

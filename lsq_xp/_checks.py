@@ -48,6 +48,14 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def whole_number(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    if int(value) < least:
+        raise ValueError(f"{name} must be {least} or more, got {value}")
+    return int(value)
+
+
 def read_rcond(rcond: Any) -> float | None:
     if rcond is None:
         return None
@@ -102,6 +110,16 @@ def not_negative(backend: Backend, name: str, array: Array, *, finite: bool) -> 
         if xp.any(wrong):
             value = float(backend.constant(array)[wrong][0])
             raise ValueError(f"{name} must be {'finite and ' * finite}zero or more, got {value}")
+
+
+def positive(backend: Backend, name: str, array: Array) -> None:
+    """Refuse a value that is not finite and above zero, if values can be seen."""
+    on_host = isinstance(array, np.ndarray)
+    if on_host or backend.concrete(array):
+        xp = np if on_host else backend.xp
+        with backend.context():
+            if not xp.all((array > 0) & xp.isfinite(array)):
+                raise ValueError(f"{name} must be finite and above zero, got {array}")
 
 
 def count_failures(backend: Backend, status: Array, *, settled: bool = False) -> dict[Status, int]:

@@ -15,14 +15,15 @@ class Layout:
 
     Where the design varies they become P. Where only the weights or the penalty do, Q. Where only
     y does, they become more targets of one problem, unless `separate` sends those to Q as well.
-    All arrays come with the same number of axes, the last two being a matrix.
+    All arrays come with the same number of axes, the last two being a matrix. Any beyond the
+    fields of a `Problem` count like the weights.
     """
 
-    def __init__(self, xp: Any, problem: Problem, *, separate: bool) -> None:
+    def __init__(self, xp: Any, problem: tuple[Array | None, ...], *, separate: bool) -> None:
         self.xp = xp
         shapes = [tuple(array.shape[:-2]) for array in problem if array is not None]
         self.batch = tuple(np.broadcast_shapes(*shapes))
-        self.targets = problem.y.shape[-1]
+        self.targets: int = problem[1].shape[-1]  # type: ignore[union-attr]
         others = shapes[1:] if separate else shapes[2:]
         groups: tuple[list[int], ...] = [], [], []
         for axis in range(len(self.batch)):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lsq_xp._backends.base import Backend
-from lsq_xp._core import arrange
+from lsq_xp._batch import arrange
 from lsq_xp._cost.choice import GRAM_COPIES, Estimate, choose, estimate
 from lsq_xp._cost.profile import Profile
 from lsq_xp._cost.sizes import Sizes, Traits

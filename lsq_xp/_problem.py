@@ -5,9 +5,11 @@ problems that share a design but not its weights or penalty. An input has length
 that it does not vary along.
 """
 
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, TypeAlias
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
+T = TypeVar("T")
 Array: TypeAlias = Any
 Method: TypeAlias = Literal["primal", "dual"]
 
@@ -22,6 +24,22 @@ class Problem(NamedTuple):
     def tall(self) -> bool:
         """Whether the columns, and not the rows, are what is scaled and tested for rank."""
         return bool(self.X.shape[-2] >= self.X.shape[-1])
+
+
+class Embedded:
+    """A design of shape (1, 1, N, M) that is a function of each row of some arrays.
+
+    It is never whole. The ladder reads a long design by `X[..., rows, :]`, which makes those rows.
+    """
+
+    def __init__(self, embed: Callable[..., Array], *sources: Array | None) -> None:
+        self.embed, self.sources = embed, sources
+        first = self[..., :1, :]
+        self.shape = (1, 1, sources[0].shape[-2], first.shape[-1])  # type: ignore[union-attr]
+        self.dtype = first.dtype
+
+    def __getitem__(self, key: tuple[Any, slice, slice]) -> Array:
+        return self.embed(*tree_map(lambda source: source[key], self.sources))
 
 
 class Options(NamedTuple):
@@ -70,18 +88,28 @@ def natural_method(rows: int, columns: int) -> Method:
 
 
 def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
-    """Apply `function` to the arrays of nested tuples of one structure. `None` stays."""
+    """Apply `function` to the arrays of nested tuples or results of one structure. `None` stays."""
     if tree is None:
         return None
+    if hasattr(type(tree), "__dataclass_fields__"):
+        names = [field.name for field in dataclasses.fields(tree) if not field.metadata]
+        found = tree_map(function, *(tuple(getattr(t, n) for n in names) for t in (tree, *others)))
+        return dataclasses.replace(tree, **dict(zip(names, found, strict=True)))
     if not isinstance(tree, tuple):
         return function(tree, *others)
     items = (tree_map(function, *group) for group in zip(tree, *others, strict=True))
     return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
 
 
+def leaves(tree: Any) -> tuple[Array, ...]:
+    found: list[Array] = []
+    tree_map(found.append, tree)
+    return tuple(found)
+
+
 def batch_shape(arrays: tuple[Any, ...]) -> tuple[int, int]:
     """The lengths P and Q that these arrays broadcast to."""
-    shapes = [array.shape for array in arrays if array is not None]
+    shapes = [array.shape for array in leaves(arrays)]
     return max(shape[0] for shape in shapes), max(shape[1] for shape in shapes)
 
 
@@ -89,3 +117,16 @@ def spans(length: int, most: int) -> list[slice]:
     """Cut an axis into nearly equal slices of at most `most`, or of one if that is less."""
     count = -(-length // max(most, 1))
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
+
+
+def pairwise(combine: Callable[[T, T], T], items: Iterable[T]) -> T:
+    """Reduce a stream as a balanced tree, so error and memory grow as the log of its length."""
+    stack: list[T] = []
+    for count, item in enumerate(items, 1):
+        while count % 2 == 0:
+            item, count = combine(stack.pop(), item), count // 2
+        stack.append(item)
+    while len(stack) > 1:
+        last = stack.pop()
+        stack.append(combine(stack.pop(), last))
+    return stack[0]

@@ -12,10 +12,8 @@ from array_api_compat import is_array_api_obj
 
 from lsq_xp import _checks
 from lsq_xp._backends import backend_for
-from lsq_xp._backends.base import Backend
-from lsq_xp._inputs import Arguments
-from lsq_xp._layout import Layout, with_axes
-from lsq_xp._problem import Array, Problem
+from lsq_xp._prediction import predict_linear
+from lsq_xp._problem import Array
 from lsq_xp._status import OK, Status
 
 STATIC = {"static": True}  # JAX keeps such a field out of the leaves
@@ -44,10 +42,24 @@ class Result:
             _register(cls)  # type: ignore[arg-type]
         return super().__new__(cls)
 
+    def _asdict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
     def __repr__(self) -> str:
         values = ((f.name, getattr(self, f.name)) for f in fields(self) if f.repr)  # type: ignore[arg-type]
         lines = [f"{name}={_brief(name, value)}" for name, value in values if value is not None]
         return f"{type(self).__name__}(\n    " + ",\n".join(lines).replace("\n", "\n    ") + ",\n)"
+
+
+class Fit(Result):
+    """A result with a status for each problem."""
+
+    status: Array
+
+    @property
+    def ok(self) -> Array:
+        """Where `status` is `Status.OK`."""
+        return self.status == OK
 
 
 def _brief(name: str, value: Any) -> str:
@@ -109,7 +121,7 @@ class Stats(Result):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class LinearFit(Result):
+class LinearFit(Fit):
     """The result of `lstsq`. With K targets, each array has a last axis of length K.
 
     Attributes
@@ -134,11 +146,6 @@ class LinearFit(Result):
     method: str = field(metadata=STATIC)
     _many_targets: bool = field(metadata=STATIC, repr=False)
 
-    @property
-    def ok(self) -> Array:
-        """Where `status` is `Status.OK`."""
-        return self.status == OK
-
     def predict(self, X: Any) -> Array:
         """Evaluate ``X @ coef + intercept``.
 
@@ -151,34 +158,4 @@ class LinearFit(Result):
         -------
         array, shape (..., N) or (..., N, K)
         """
-        arguments = Arguments(X=X, coef=self.coef, intercept=self.intercept)
-        arguments.mask_with_nan("X")
-        dtype, _ = arguments.precision("X", "coef")
-        X, coef, intercept = (arguments.convert(name, dtype) for name in arguments.arrays)
-        _checks.matrix("X", tuple(X.shape))
-        axis = -2 if self._many_targets else -1
-        if X.shape[-1] != coef.shape[axis]:
-            raise ValueError(
-                f"X must have the {coef.shape[axis]} columns that were fitted, "
-                f"got shape {tuple(X.shape)}"
-            )
-        _checks.broadcast(X=tuple(X.shape[:-2]), coef=tuple(coef.shape[:axis]))
-        # With an axis for them, the rows count as a batch axis, and keep their sharding.
-        many, rows = self._many_targets, (..., None, *(slice(None),) * -axis)
-        core = 1, -axis, -axis - 1
-        return arguments.backend.run(
-            _predict, (dtype, many), core, X, coef[rows], intercept[rows[:-1]]
-        )
-
-
-def _predict(
-    backend: Backend, dtype: Any, many: bool, X: Array, coef: Array, intercept: Array
-) -> Array:
-    if not many:
-        coef, intercept = coef[..., None], intercept[..., None]
-    coef = coef[..., 0, :, :]
-    axes = max(X.ndim, coef.ndim)
-    X, coef = (with_axes(backend.cast(array, dtype), axes) for array in (X, coef))
-    layout = Layout(backend.xp, Problem(X, coef), separate=False)
-    fitted = layout.unfold(backend.multiply(layout.fold(X), layout.fold(coef))) + intercept
-    return fitted if many else fitted[..., 0]
+        return predict_linear(X, self.coef, self.intercept, self._many_targets)

@@ -35,10 +35,19 @@ class Numpy:
 
     def lstsq(self, X, y, **options):
         """Fit NumPy data in this library, quietly, and bring every field of the result back."""
-        options = {k: self.array(v) if isinstance(v, np.ndarray) else v for k, v in options.items()}
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", lsq.FitWarning)
-            return self._fields(lsq.lstsq(self.array(X), self.array(y), **options))
+        return self.fit(lsq.lstsq, np.asarray(X), np.asarray(y), **options)
+
+    def fit(self, function, *arguments, **options):
+        """The same for any fit. Its `predict` takes and gives NumPy arrays too."""
+
+        def own(value):
+            return self.array(value) if type(value) is np.ndarray else value
+
+        with warnings.catch_warnings(action="ignore", category=lsq.FitWarning):
+            fit = function(*map(own, arguments), **{k: own(v) for k, v in options.items()})
+        fields = self._fields(fit)
+        fields.predict = lambda x: self.host(fit.predict(own(x)))
+        return fields
 
     def _fields(self, value):
         if dataclasses.is_dataclass(value):

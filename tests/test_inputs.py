@@ -18,8 +18,10 @@ Y = np.array([1.0, 3, 5, 7])
 
 
 def test_public_names():
-    names = "FitWarning LinearFit Plan Profile Stats Status calibrate lstsq pinv plan"
-    assert sorted(lsq.__all__) == names.split()
+    names = """BasisFit FitWarning FourierFit KernelFit LinearFit Plan PolynomialFit Profile
+        RidgeCVFit Stats Status basis_fit calibrate fourier_fit kernel_ridge lstsq pinv plan
+        polynomial_fit ridge_cv"""
+    assert sorted(lsq.__all__) == sorted(names.split())
     assert [status.value for status in Status] == [0, 1, 2, 3, 4]
 
 

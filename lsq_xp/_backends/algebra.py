@@ -157,6 +157,11 @@ class Algebra(Arrays):
         u, s, vh = self.xp.linalg.svd(a)
         return u, s, vh
 
+    def eigh(self, a: Array) -> tuple[Array, Array]:
+        """Of a finite Hermitian matrix."""
+        values, vectors = self.xp.linalg.eigh(a)
+        return values, vectors
+
     def _guarded(self, function: Callable[[Array], Array], a: Array) -> Array:
         """Run a routine that raises for a whole stack, narrowing a failure down to its matrix."""
         try:

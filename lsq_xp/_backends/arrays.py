@@ -32,6 +32,16 @@ class Arrays:
             value = self.xp.asarray(np.array(value, name, order="C"), device=self.device)
         return self.cast(value, dtype)
 
+    def indices(self, values: np.ndarray) -> Array:
+        """Integers from the host, for `take`."""
+        return self.xp.asarray(values, device=self.device)
+
+    def listed(self, array: Array) -> list[Any]:
+        """The values of a vector of settings, on the host."""
+        if hasattr(array, "tolist"):
+            return array.tolist()
+        return [float(array[i]) for i in range(array.shape[0])]
+
     def cast(self, array: Array, dtype: Any) -> Array:
         return array if array.dtype == dtype else self.xp.astype(array, dtype)
 

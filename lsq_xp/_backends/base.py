@@ -6,9 +6,11 @@ do better. This module adds control flow to the arrays and linear algebra of its
 
 import contextlib
 import math
+import operator
 import os
 import platform
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,11 +19,29 @@ import numpy as np
 from lsq_xp._backends.algebra import Algebra
 from lsq_xp._cost.profile import Profile, active
 from lsq_xp._cost.sizes import Traits
-from lsq_xp._problem import Array, Options, Problem, Solution, batch_shape, spans, tree_map
+from lsq_xp._problem import (
+    Array,
+    Options,
+    Problem,
+    Solution,
+    batch_shape,
+    pairwise,
+    spans,
+    tree_map,
+)
 from lsq_xp._status import DOUBTFUL, OK, Status
 
 T = TypeVar("T")
 CPU = f"{platform.machine()} with {os.cpu_count()} cores"
+
+
+@dataclass(frozen=True)
+class Callback:
+    """A caller's function. Two are equal if a compiled program for one serves the other."""
+
+    function: Callable[..., Any] = field(compare=False)
+    key: Any = field(default_factory=object)
+    traced: bool = False  # it closes over arrays that may be differentiated
 
 
 class Backend(Algebra):
@@ -32,6 +52,10 @@ class Backend(Algebra):
     # Whether problems that an economy of the Gram rung fails are worth a second try without it.
     retries = True
     routes: tuple[str, ...] = "blocks", "shared", "qr"
+    # Whether the library differentiates automatically.
+    automatic = False
+    # Whether each operation of a call is compiled, and no shape may depend on a value.
+    compiles = False
     CODES = range(DOUBTFUL, len(Status))
 
     def worker(self) -> "Backend":
@@ -103,6 +127,10 @@ class Backend(Algebra):
         """A `Design` with faster passes over the data, for a backend that lists that route."""
         raise NotImplementedError
 
+    def block(self) -> int:
+        """The elements in a temporary of work that is mostly large matrix products."""
+        return 2**22 if self.traits().kind == "cpu" else 2**26
+
     def batch_piece(self, expands: bool) -> int:
         """The elements in a piece of the first rung, which may expand a shared design."""
         return self.piece
@@ -164,7 +192,7 @@ class Backend(Algebra):
         """Map over independent pieces of a batch, whose matrices have this many `elements`."""
         return map(function, items)
 
-    def in_pieces(self, solve: Callable[[Problem], T], problem: Problem, size: int) -> T:
+    def in_pieces(self, solve: Callable[[Any], T], problem: tuple[Any, ...], size: int) -> T:
         """Solve `size` problems at a time, and join the results."""
         designs, sharers = batch_shape(problem)
         size = max(size, 1)
@@ -174,7 +202,7 @@ class Backend(Algebra):
         pieces = self.each(
             lambda place: solve(tree_map(partial(_cut, *place), problem)),
             places,
-            math.prod(problem.X.shape[-2:]),
+            math.prod(problem[0].shape[-2:]),
         )
         whole: Any = None
         for (p, q), piece in zip(places, pieces, strict=True):
@@ -210,6 +238,36 @@ class Backend(Algebra):
             tree_map(partial(self.put, *place), results, piece)
         return results
 
+    def mend(self, mask: Array, solve: Callable[[Any], T], inputs: Any, results: T, size: int) -> T:
+        """A `redo` that can be differentiated. `results` may be broadcast, and are left alone."""
+        if self.concrete(mask) and not self.xp.any(mask):
+            return results
+        return self.redo(mask, solve, inputs, self.select(mask, results, results), size)
+
+    def in_blocks(
+        self, function: Callable[..., T], arrays: tuple[Any, ...], axis: int, size: int
+    ) -> T:
+        """Call `function` on up to `size` entries of an axis at a time, and join along that axis."""
+        parts = list(_blockwise(function, arrays, axis, size))
+        if len(parts) == 1:
+            return parts[0]
+        return tree_map(lambda *own: self.xp.concat(own, axis=axis), *parts)
+
+    def reduce_blocks(
+        self, function: Callable[..., T], combine: Callable[[T, T], T], arrays: tuple[Any, ...],
+        size: int,
+    ) -> T:  # fmt: skip
+        """Call `function` on up to `size` rows at a time, and combine the results."""
+        return pairwise(combine, _blockwise(function, arrays, -2, size))
+
+    def add_terms(
+        self, term: Callable[[Any], Array], total: Array, counts: Array, most: int, *, smooth: bool
+    ) -> Array:
+        """Add `term(0)`, `term(1)` and so on, up to the largest count. `smooth` allows derivatives."""
+        for turn in range(self.at_most(counts, most)):
+            total = total + term(turn)
+        return total
+
     def select(self, mask: Array, new: T, old: T) -> T:
         def chosen(new: Array, old: Array) -> Array:
             return self.xp.where(mask[..., None, None], self.cast(new, old.dtype), old)
@@ -237,9 +295,24 @@ class Backend(Algebra):
         """The same values, which no derivative passes through."""
         return array
 
-    def differentiates(self, problem: Problem) -> bool:
-        """Whether a derivative of this problem's solution may be asked for."""
+    def differentiates(self, arrays: tuple[Array | None, ...]) -> bool:
+        """Whether a derivative with respect to any of these arrays may be asked for."""
         return False
+
+    def with_derivative(self, value: T, surrogate: Callable[..., T], *arrays: Any) -> T:
+        """A `value` made from constants, with the derivatives of `surrogate(*arrays)`.
+
+        The surrogate is called only for a derivative, so it must close over no array.
+        """
+        return value
+
+    def slope(self, function: Callable[[Array], Array], point: Array) -> Array:
+        """The derivative of `function(point + t)` by the scalar t, if `automatic` holds."""
+        raise NotImplementedError
+
+    def callback(self, function: Callable[..., Any], *examples: Any) -> Callback:
+        """A caller's function, fit to be a static argument of `run`."""
+        return Callback(function)
 
     def differentiable(
         self, solve: Callable[..., Solution], options: Options, problem: Problem
@@ -259,6 +332,19 @@ class IndexedBackend(Backend):
         array[p, q] = self.cast(values[:, 0], array.dtype)
 
 
+def _blockwise(
+    function: Callable[..., T], arrays: tuple[Any, ...], axis: int, size: int
+) -> Iterable[T]:
+    if arrays[0].shape[axis] <= max(size, 1):
+        yield function(*arrays)
+        return
+    for span in spans(arrays[0].shape[axis], size):
+        key = (..., span, *(slice(None),) * (-1 - axis))
+        yield function(*tree_map(operator.itemgetter(key), arrays))
+
+
 def _cut(p: slice, q: slice, array: Array) -> Array:
     whole = slice(None)
+    if tuple(array.shape[:2]) == (1, 1):
+        return array
     return array[p if array.shape[0] > 1 else whole, q if array.shape[1] > 1 else whole, ...]

@@ -47,6 +47,9 @@ class CupyBackend(DeviceBackend):
                 return cupy.asarray(np.array(value, dtype, order="C"))
             return self.cast(value, dtype)
 
+    def indices(self, values: np.ndarray) -> Array:
+        return cupy.asarray(values)
+
     def is_complex(self, dtype: Any) -> bool:
         return bool(np.dtype(dtype).kind == "c")
 

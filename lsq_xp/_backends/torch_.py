@@ -4,19 +4,21 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import array_api_compat.torch as xp
 import numpy as np
 import torch
 
 from lsq_xp._backends.algebra import PRODUCT
-from lsq_xp._backends.base import Backend, IndexedBackend
+from lsq_xp._backends.base import Backend, Callback, IndexedBackend
 from lsq_xp._backends.device import DeviceBackend
 from lsq_xp._backends.numpy_ import NUMPY, NumpyBackend
 from lsq_xp._layout import solve_mapped
-from lsq_xp._problem import Array, Options, Problem, Solution, tree_map
+from lsq_xp._problem import Array, Embedded, Options, Problem, Solution, leaves, tree_map
 from lsq_xp._solver.derivative import tangents
+
+T = TypeVar("T")
 
 
 def backend_for(arrays: dict[str, Array]) -> Backend:
@@ -36,6 +38,8 @@ def _transformed(array: Array) -> bool:
 
 class TorchBackend(IndexedBackend):
     """What does not depend on the device."""
+
+    automatic = True
 
     def __init__(self, xp: Any, device: Any) -> None:
         super().__init__(xp, device)
@@ -86,6 +90,17 @@ class TorchBackend(IndexedBackend):
     def add_up(self, stack: Array) -> Array:
         return stack.sum(-3)
 
+    def cholesky(self, a: Array) -> Array:
+        lower, info = torch.linalg.cholesky_ex(a)
+        return torch.where(info[..., None, None] == 0, lower, math.nan)
+
+    def inverse(self, a: Array) -> Array:
+        inverse, info = torch.linalg.inv_ex(a)
+        return torch.where(info[..., None, None] == 0, inverse, math.nan)
+
+    def invert_upper(self, a: Array) -> Array:
+        return torch.linalg.solve_triangular(a, self.eye(a.shape[-1], a.dtype), upper=True)
+
     @contextlib.contextmanager
     def context(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
@@ -100,8 +115,31 @@ class TorchBackend(IndexedBackend):
     def constant(self, array: Array) -> Array:
         return array.detach()
 
-    def differentiates(self, problem: Problem) -> bool:
-        arrays = [array for array in problem if array is not None]
+    def in_pieces(self, solve: Callable[[Any], T], problem: tuple[Any, ...], size: int) -> T:
+        if any(map(_transformed, problem)):  # a mapped piece cannot be written into a plain tensor
+            return solve(problem)
+        return super().in_pieces(solve, problem, size)
+
+    def repeat(self, body: Callable[[T], T], state: T, again: Callable[[T], Array], most: int) -> T:
+        def any_again(state: T) -> Array:  # under `vmap`, as JAX's loops do
+            return torch.func.debug_unwrap(again(state)).any()
+
+        return super().repeat(body, state, any_again, most)
+
+    def slope(self, function: Callable[[Array], Array], point: Array) -> Array:
+        return torch.func.jvp(function, (point.contiguous(),), (torch.ones_like(point),))[1]
+
+    def with_derivative(self, value: T, surrogate: Callable[..., T], *arrays: Any) -> T:
+        if not self.differentiates(leaves(arrays)):
+            return value
+
+        def graft(own: Array, other: Array) -> Array:
+            return own + torch.where(other.isfinite(), other - other.detach(), 0)
+
+        return tree_map(graft, value, surrogate(*arrays))
+
+    def differentiates(self, arrays: tuple[Array | None, ...]) -> bool:
+        arrays = tuple(array for array in arrays if isinstance(array, torch.Tensor))
         if any(_transformed(a) or (a.requires_grad and torch.is_grad_enabled()) for a in arrays):
             return True
         return any(torch.autograd.forward_ad.unpack_dual(a).tangent is not None for a in arrays)
@@ -117,17 +155,6 @@ class GpuBackend(TorchBackend, DeviceBackend):
         on_card = self.device.type == "cuda"
         return str(torch.cuda.get_device_name(self.device) if on_card else self.device.type)
 
-    def cholesky(self, a: Array) -> Array:
-        lower, info = torch.linalg.cholesky_ex(a)
-        return torch.where(info[..., None, None] == 0, lower, math.nan)
-
-    def inverse(self, a: Array) -> Array:
-        inverse, info = torch.linalg.inv_ex(a)
-        return torch.where(info[..., None, None] == 0, inverse, math.nan)
-
-    def invert_upper(self, a: Array) -> Array:
-        return torch.linalg.solve_triangular(a, self.eye(a.shape[-1], a.dtype), upper=True)
-
 
 class CpuBackend(TorchBackend):
     """The ladder runs on NumPy views of the tensors.
@@ -138,13 +165,20 @@ class CpuBackend(TorchBackend):
     def worker(self) -> Backend:
         return NumpyBackend(torch.get_num_threads())
 
+    def run(
+        self, function: Callable[..., T], static: tuple[Any, ...], core: tuple[int, ...],
+        *arrays: Any,
+    ) -> T:  # fmt: skip
+        if self.differentiates(leaves(arrays)) or any(isinstance(s, Callback) for s in static):
+            return super().run(function, static, core, *arrays)
+        static = tuple(_on_host(own) if isinstance(own, Options) else own for own in static)
+        result = self.worker().run(function, static, core, *tree_map(_view, arrays))
+        return tree_map(_tensor, result)
+
     def delegate(
         self, solve: Callable[..., Solution], options: Options, problem: Problem
     ) -> Solution:
-        host = self.worker()
-        dtype = host.floating(options.bits, options.dtype.is_complex)
-        solution = solve(host, options._replace(dtype=dtype), tree_map(_view, problem))
-        return tree_map(torch.from_numpy, solution)
+        return tree_map(_tensor, solve(self.worker(), _on_host(options), tree_map(_view, problem)))
 
     def tally(self, status: Array, settled: bool = False) -> dict[int, int]:
         return NUMPY.tally(_view(status))
@@ -153,8 +187,18 @@ class CpuBackend(TorchBackend):
         return not self.concrete(array) or NUMPY.may_hold_nan(_view(array))
 
 
-def _view(array: Array) -> np.ndarray:
+def _on_host(options: Options) -> Options:
+    return options._replace(dtype=NUMPY.floating(options.bits, options.dtype.is_complex))
+
+
+def _view(array: Array) -> Array:
+    if isinstance(array, Embedded):
+        return Embedded(lambda *sources: _view(array.embed(*sources)), *array.sources)
     return array.numpy(force=True)
+
+
+def _tensor(array: Any) -> Array:
+    return torch.from_numpy(np.require(array, requirements="W"))
 
 
 class _Solve(torch.autograd.Function):

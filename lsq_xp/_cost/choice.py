@@ -44,6 +44,18 @@ def estimate(sizes: Sizes, method: Method, traits: Traits, profile: Profile) -> 
     return Estimate(time, (temporaries + results) * sizes.item, route)
 
 
+def kernel_seconds(sizes: Sizes, features: int, traits: Traits, profile: Profile) -> float:
+    """The time to make and factor a triangle of the kernel matrix of these rows."""
+    entries = sizes.rows**2 / 2
+    counted = work.Work(
+        launch=work.QR_LAUNCHES * 2 * math.ceil(sizes.rows / 256),
+        byte=12 * entries * sizes.item,
+        product=entries * (features + sizes.rows / 3) * sizes.bits / 64,
+        entry=sizes.rows * min(sizes.rows, 256),
+    )
+    return sum(map(operator.mul, counted, profile.prices))
+
+
 def least_penalty(sizes: Sizes) -> float:
     """The alpha from which one refinement proves the larger form right, on data of unit scale."""
     eps, trace = epsilon(sizes.bits), sizes.rows * sizes.columns

@@ -58,13 +58,10 @@ def run_sweep(arrays: Pass, threads: int, *, gram: bool = False, **flags: bool) 
 
         def work(task: tuple[int, int, int]) -> np.ndarray:
             p, q, first = task
-            own = tree_map(lambda a: a[p % len(a), q % a.shape[1]], arrays)
+            stretch = tree_map(lambda a: a[..., first : first + size, :], arrays[:3])
+            own = tree_map(lambda a: a[p % len(a), q % a.shape[1]], Pass(*stretch, *arrays[3:]))
             operands = {"X": own.X, "y": own.y, "weights": own.weights}
-            held = {
-                k: readable(a[None, first : first + size])
-                for k, a in operands.items()
-                if a is not None
-            }
+            held = {k: readable(a[None]) for k, a in operands.items() if a is not None}
             for name, array in held.items():
                 point(job, name, array)
             if own.x_shift is not None:

@@ -1,14 +1,12 @@
 """Small array helpers that stay in range and have finite derivatives at zero."""
 
-from collections.abc import Callable, Iterable
-from typing import TypeVar
-
 import numpy as np
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array
 
-T = TypeVar("T")
+# Multiplying by an explicit inverse leaves a residual of eps * k. Above this k it is refined away.
+PLAIN_INVERSE = 16
 
 
 def real(backend: Backend, a: Array) -> Array:
@@ -55,18 +53,19 @@ def join(backend: Backend, arrays: list[Array], axis: int) -> Array:
     return backend.xp.concat(arrays, axis=axis)
 
 
-def pairwise(combine: Callable[[T, T], T], items: Iterable[T]) -> T:
-    """Reduce a stream as a balanced tree, so error and memory grow as the log of its length."""
-    stack: list[T] = []
-    for count, item in enumerate(items, 1):
-        while count % 2 == 0:
-            item, count = combine(stack.pop(), item), count // 2
-        stack.append(item)
-    while len(stack) > 1:
-        last = stack.pop()
-        stack.append(combine(stack.pop(), last))
-    return stack[0]
-
-
 def at_most(backend: Backend, a: Array, bound: float) -> Array:
     return backend.xp.where(a > bound, bound, a)
+
+
+def solve_small(backend: Backend, matrix: Array, inverse: Array, right: Array) -> Array:
+    """Solve with a matrix of unit scale, as stably as by substitution, given its inverse."""
+    xp, plain = backend.xp, backend.matmul(inverse, right)
+
+    def refined() -> Array:
+        solution = plain
+        for _ in range(2):
+            solution = solution + backend.matmul(inverse, right - backend.matmul(matrix, solution))
+        return solution
+
+    rough = xp.any(xp.abs(inverse) >= PLAIN_INVERSE, axis=(-2, -1), keepdims=True)
+    return backend.when(rough, refined, plain)

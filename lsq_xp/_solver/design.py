@@ -11,8 +11,8 @@ from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 from lsq_xp._backends.base import Backend
-from lsq_xp._problem import Array, Options, Problem, batch_shape, spans, tree_map
-from lsq_xp._solver.arrays import join, nonzero, norm, pairwise, root, square
+from lsq_xp._problem import Array, Options, Problem, batch_shape, pairwise, spans, tree_map
+from lsq_xp._solver.arrays import join, nonzero, norm, root, square
 from lsq_xp._solver.limits import SMALL_ROW
 
 ALL = slice(None)
@@ -124,36 +124,40 @@ class Design:
 
     # Centring
 
-    def _average(self, roots: Array) -> tuple[Array, Array]:
-        """The means of X and y, weighted by the squares of `roots`."""
-        backend, y = self.backend, self.problem.y
+    def average(self, values: Array, roots: Array) -> Array:
+        """The mean of X or of y, weighted by the squares of `roots`."""
+        backend = self.backend
         share = square(backend, roots / nonzero(backend, norm(backend, roots)))
         share = backend.cast(share, self.dtype)
         if not self.primal:
-            parts = [backend.inner(share, self.present(self._raw(s))) for s in self.spans()]
-            return join(backend, parts, -1), backend.inner(share, self.present(y))
+            blocks = spans(values.shape[-1], self.spans()[0].stop)
+            parts = [backend.inner(share, self.present(values[..., s])) for s in blocks]
+            return join(backend, parts, -1)
         sums = (
-            tuple(
-                backend.inner(share[..., s, :], self.present(a[..., s, :], s))
-                for a in self.problem[:2]
-            )
+            backend.inner(share[..., s, :], self.present(values[..., s, :], s))
             for s in self.spans()
         )
-        x_mean, y_mean = pairwise(partial(tree_map, operator.add), sums)
-        return x_mean, y_mean
+        return pairwise(operator.add, sums)
 
     @cached_property
     def means(self) -> tuple[Array, Array]:
         """The weighted means of X and y, as rows."""
-        return self._average(self.roots)
+        return self.average(self.problem.X, self.roots), self.average(self.problem.y, self.roots)
 
     @cached_property
     def shifts(self) -> tuple[Array, Array] | tuple[None, None]:
         """What is subtracted from each row of X and y. The intercept absorbs any such shift."""
         if not self.options.intercept:
             return None, None
-        if self.tall or self.primal:
+        if self.trust is None:
             return self.means
+        return self.average(self.problem.X, self.trust), self.average(self.problem.y, self.trust)
+
+    @cached_property
+    def trust(self) -> Array | None:
+        """The roots of the weights that give the shifts, if those are not the means."""
+        if self.tall or self.primal or not self.options.intercept:
+            return None
         # The dual form is accurate row by row, so a huge row must not leak into the small ones.
         xp = self.xp
         peaks = (
@@ -165,7 +169,7 @@ class Design:
         counted = (peak > 0) & (self.roots > 0)
         least = xp.min(xp.where(counted, peak, xp.inf), axis=-2, keepdims=True)
         trust = xp.where(counted, least / peak, xp.where(self.roots > 0, xp.ones_like(peak), 0.0))
-        return self._average(self.backend.constant(trust))
+        return self.backend.constant(trust)
 
     @cached_property
     def shift_norms(self) -> Array | None:

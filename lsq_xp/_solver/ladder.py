@@ -11,7 +11,7 @@ from functools import partial
 from lsq_xp._backends.base import Backend
 from lsq_xp._cost.choice import estimate
 from lsq_xp._cost.sizes import Sizes
-from lsq_xp._problem import Options, Problem, Solution
+from lsq_xp._problem import Array, Options, Problem, Solution
 from lsq_xp._solver.derivative import harmless
 from lsq_xp._solver.design import Design
 from lsq_xp._solver.gram import solve_gram
@@ -26,20 +26,29 @@ SMALL = 2**14
 SWEPT_PIECES = 256
 
 
-def solve(backend: Backend, options: Options, problem: Problem) -> Solution:
-    """Solve a batch to the contract, with its statistics if `options.stats` asks for them."""
-    if not backend.differentiates(problem):
-        return climb(
-            backend, options._replace(factor=options.stats, measure=options.stats), problem
-        )
+def solve(
+    backend: Backend, options: Options, problem: Problem, residual: Array | None = None
+) -> Solution:
+    """Solve a batch to the contract, with its statistics if `options.stats` asks for them.
+
+    With the norm of a `residual`, they are those of a curve that has this design as its Jacobian.
+    """
     if not options.stats:
-        return backend.differentiable(climb, options, problem)
+        return unmeasured(backend, options, problem)
+    if residual is None and not backend.differentiates(problem):
+        return climb(backend, options._replace(factor=True, measure=True), problem)
     # Measured after the ladder, statistics are differentiated like any other array code.
     problem = with_constant_target(backend, options, problem)
-    solution = backend.differentiable(climb, options._replace(factor=True), problem)
-    return measure(
-        Design(backend, options, harmless(backend, options, problem), options.bits), solution
-    )
+    solution = unmeasured(backend, options._replace(factor=True), problem)
+    design = Design(backend, options, harmless(backend, options, problem), options.bits)
+    return measure(design, solution, residual)
+
+
+def unmeasured(backend: Backend, options: Options, problem: Problem) -> Solution:
+    """The solution alone. `options.stats` only asks that the factor be good enough to report."""
+    if backend.differentiates(problem):
+        return backend.differentiable(climb, options, problem)
+    return climb(backend, options, problem)
 
 
 def climb(backend: Backend, options: Options, problem: Problem) -> Solution:

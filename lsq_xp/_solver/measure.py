@@ -17,12 +17,15 @@ def with_constant_target(backend: Backend, options: Options, problem: Problem) -
     return problem._replace(y=join(backend, [problem.y, ones], -1))
 
 
-def measure(design: Design, solution: Solution) -> Solution:
+def measure(design: Design, solution: Solution, residual: Array | None = None) -> Solution:
     """Replace the factor of a solution by its statistics, and drop the constant target."""
     backend, xp, options = design.backend, design.xp, design.options
     failed = solution.status >= INVALID_DATA
     coef = backend.cast(xp.where(failed, 0.0, solution.coef), design.dtype)
-    residual = design.residual_norm(coef, centre=options.intercept)
+    if residual is None:
+        residual = design.residual_norm(coef, centre=options.intercept)
+    else:  # a curve is taken to fit a constant, so that its R**2 is about the mean
+        residual = join(backend, [residual, xp.zeros_like(residual)], -1)
     centred = design.residual_norm(None, centre=True)
     level = design.weight_root * design.means[1]
     whole = norm(backend, join(backend, [backend.cast(centred, design.dtype), level], -2))

@@ -6,8 +6,8 @@ It squares nothing, so it also takes magnitudes whose squares are out of range.
 from functools import partial
 
 from lsq_xp._backends.base import Backend
-from lsq_xp._problem import Array, Problem, Solution, spans
-from lsq_xp._solver.arrays import join, nonzero, norm, pairwise
+from lsq_xp._problem import Array, Problem, Solution, pairwise, spans
+from lsq_xp._solver.arrays import join, nonzero, norm, solve_small
 from lsq_xp._solver.cholesky import constrain
 from lsq_xp._solver.design import Design
 from lsq_xp._solver.householder import long_qr
@@ -18,8 +18,6 @@ from lsq_xp._status import DOUBTFUL, RANK_DEFICIENT
 
 # A block is this many times as long as it is broad, or more, so that reducing it pays.
 ASPECT = 8
-# Multiplying by an explicit inverse leaves a residual of eps * k. Above this k it is refined away.
-PLAIN_INVERSE = 16
 # The most columns for which a wide problem can afford an M x M factorisation as its last resort.
 WIDEST_AS_TALL = 4096
 
@@ -42,19 +40,6 @@ def _reveal(design: Design, triangle: Array, scale: Array, probe: Array) -> tupl
     cutoff = rank_cutoff(options.bits, options.rcond)
     scale = xp.where(finite, scale, 1.0)
     return reveal(design.backend, triangle, scale, probe, cutoff, options.bits), ~finite
-
-
-def _solve_small(backend: Backend, matrix: Array, inverse: Array, right: Array) -> Array:
-    xp, plain = backend.xp, backend.matmul(inverse, right)
-
-    def refined() -> Array:
-        solution = plain
-        for _ in range(2):
-            solution = solution + backend.matmul(inverse, right - backend.matmul(matrix, solution))
-        return solution
-
-    rough = xp.any(xp.abs(inverse) >= PLAIN_INVERSE, axis=(-2, -1), keepdims=True)
-    return backend.when(rough, refined, plain)
 
 
 def _reduce(backend: Backend, a: Array, b: Array) -> tuple[Array, Array]:
@@ -115,7 +100,7 @@ def _solve_tall(design: Design) -> Solution:
     )
     revealed, invalid = _reveal(design, triangle, scale, probe)
     inverse = backend.multiply(revealed.factor, backend.adjoint(revealed.left))
-    coef = _solve_small(backend, triangle, inverse, right[..., first:, :]) / scale
+    coef = solve_small(backend, triangle, inverse, right[..., first:, :]) / scale
 
     intercept = None
     if first:
@@ -153,7 +138,7 @@ def _solve_wide(design: Design) -> Solution:
 
     revealed, invalid = _reveal(design, triangle, scale, xp.zeros_like(triangle[..., :1]))
     inverse = backend.multiply(revealed.left, backend.adjoint(revealed.factor))
-    solve = partial(_solve_small, backend, backend.adjoint(triangle), inverse)
+    solve = partial(solve_small, backend, backend.adjoint(triangle), inverse)
     mixing, factor = solve(design.targets() / scale), revealed.factor / scale
     if design.options.intercept:
         free = solve(extra[-1].mT)

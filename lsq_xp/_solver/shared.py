@@ -25,7 +25,7 @@ class Common(NamedTuple):
 
 
 def common(backend: Backend, options: Options, X: Array) -> Common:
-    xp, X = backend.xp, backend.cast(X[0, 0, ...], options.dtype)
+    xp, X = backend.xp, backend.cast(X[..., :, :][0, 0, ...], options.dtype)
     largest = gram_limits(options.bits, options.bits, 0.0, inverse=False).largest
     sound = backend.row_squares(X) <= largest
     base, shift = xp.where(sound, X, 0.0), backend.full((1, X.shape[-1]), 0.0, X.dtype)

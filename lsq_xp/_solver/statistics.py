@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array, Options, Statistics
-from lsq_xp._solver.arrays import at_most, nonzero, root
+from lsq_xp._solver.arrays import at_most, nonzero, norm, root
 from lsq_xp._solver.limits import SUM_NOISE, epsilon
 from lsq_xp._status import INVALID_DATA
 
@@ -67,4 +67,22 @@ def statistics(backend: Backend, options: Options, sums: Sums, status: Array) ->
         cov=xp.reshape(cov, (*cov.shape[:2], cov.shape[2] ** 2, cov.shape[4])),
         stderr=given(known, scale * deviation),
         intercept_stderr=intercept_stderr,
+    )
+
+
+def transformed(backend: Backend, stats: Statistics, scale: Array, matrix: Array) -> Statistics:
+    """The statistics of `scale * (matrix @ coef)`, for a positive column and a real matrix."""
+    xp, (*batch, order, targets) = backend.xp, stats.stderr.shape
+    size = nonzero(backend, norm(backend, matrix, -1))
+    scale, matrix = scale * size, backend.cast(matrix / size, stats.cov.dtype)
+    unknown = xp.any(xp.isnan(stats.stderr), axis=-2, keepdims=True)
+    cov = xp.where(unknown, 0.0, stats.cov)
+    for _ in range(2):  # each side in turn
+        cov = backend.matmul(matrix, xp.reshape(cov, (*batch, order, order * targets)))
+        cov = xp.permute_dims(xp.reshape(cov, (*batch, order, order, targets)), (0, 1, 3, 2, 4))
+    flat = (*batch, order**2, targets)
+    stderr = scale * root(backend, xp.abs(xp.reshape(cov, flat)[..., :: order + 1, :]))
+    cov = xp.reshape(scale[..., None, :] * cov * scale[..., None, :, :], flat)
+    return stats._replace(
+        cov=xp.where(unknown, xp.nan, cov), stderr=xp.where(unknown, xp.nan, stderr)
     )

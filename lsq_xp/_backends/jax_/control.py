@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from lsq_xp._backends.jax_.primitives import JaxPrimitives
-from lsq_xp._problem import Array, Problem, batch_shape, tree_map
+from lsq_xp._problem import Array, batch_shape, tree_map
 
 T = TypeVar("T")
 
@@ -20,6 +20,8 @@ SHARE = 512
 SMALLEST_PIECE = 2**10
 # Elements of a shared design that are expanded at once, for problems with weights of their own.
 EXPANDED = 2**22
+# A loop that can be differentiated has a fixed count of turns: this many, for a batch to be mended.
+MENDED_PIECES = 32
 
 
 def _varying_like(flag: Array, tree: Any) -> Any:
@@ -105,7 +107,7 @@ class Control(JaxPrimitives):
     def batch_piece(self, expands: bool) -> int:
         return EXPANDED if expands else self.piece
 
-    def in_pieces(self, solve: Callable[[Problem], T], problem: Problem, size: int) -> T:
+    def in_pieces(self, solve: Callable[[Any], T], problem: tuple[Any, ...], size: int) -> T:
         shards = _Shards(self, batch_shape(problem))
         if shards.length <= max(size, 1):
             return solve(problem)
@@ -113,7 +115,7 @@ class Control(JaxPrimitives):
         size = -(-shards.length // pieces)
 
         @jax.jit  # traced once for both uses
-        def solved(start: Array, problem: Problem) -> T:
+        def solved(start: Array, problem: Any) -> T:
             return solve(tree_map(partial(shards.cut, start, size), problem))
 
         def piece(turn: Array, rows: T) -> T:
@@ -162,3 +164,88 @@ class Control(JaxPrimitives):
         return lax.cond(
             needed, all_at_once if size >= shards.length else piece_by_piece, lambda: results
         )
+
+    def mend(self, mask: Array, solve: Callable[[Any], T], inputs: Any, results: T, size: int) -> T:
+        shards, needed = _Shards(self, mask.shape), mask.any()
+        results = _varying_like(needed, self.select(mask, results, results))
+        size = -(-shards.length // MENDED_PIECES)
+
+        def piece_by_piece() -> T:
+            seen = jnp.cumsum(shards.split(mask), axis=1, dtype=jnp.int32)
+            wanted = 1 + jnp.arange(-(-shards.length // size) * size, dtype=jnp.int32)
+            places = jax.vmap(lambda row: jnp.searchsorted(row, wanted))(seen)
+
+            def piece(own: Array) -> T:
+                taken, old = tree_map(partial(shards.take, own), (inputs, results))
+                everywhere = jnp.ones((own.size, 1), bool)
+                return lax.cond(
+                    own.min() < shards.length,
+                    lambda: self.select(everywhere, solve(taken), old),
+                    lambda: old,
+                )
+
+            def put(old: Array, new: Array) -> Array:
+                new = new.reshape(len(new), shards.count, size, *new.shape[3:]).swapaxes(0, 1)
+                new = new.reshape(-1, 1, *new.shape[3:])
+                return shards.join(shards.put(places, shards.split(old), new))
+
+            found = lax.map(piece, places.reshape(shards.count, -1, size).swapaxes(0, 1))
+            return tree_map(put, results, found)
+
+        def all_at_once() -> T:
+            return self.select(mask, solve(inputs), results)
+
+        return lax.cond(needed, piece_by_piece if size > 1 else all_at_once, lambda: results)
+
+    def in_blocks(
+        self, function: Callable[..., T], arrays: tuple[Any, ...], axis: int, size: int
+    ) -> T:
+        length = arrays[0].shape[axis]
+        if length <= max(size, 1):
+            return function(*arrays)
+        count = -(-length // max(size, 1))
+        size = -(-length // count)
+
+        def joined(stack: Array) -> Array:  # the last block overlaps its neighbour
+            stack = jnp.moveaxis(stack, axis, 1)
+            parts = stack[:-1].reshape(-1, *stack.shape[2:]), stack[-1, count * size - length :]
+            return jnp.moveaxis(jnp.concatenate(parts), 0, axis)
+
+        starts = jnp.minimum(jnp.arange(count) * size, length - size)
+        return tree_map(joined, lax.map(_of_block(function, arrays, axis, size), starts))
+
+    def reduce_blocks(
+        self, function: Callable[..., T], combine: Callable[[T, T], T], arrays: tuple[Any, ...],
+        size: int,
+    ) -> T:  # fmt: skip
+        length = arrays[0].shape[-2]
+        first, block = (length - 1) % size + 1, partial(_of_block, function, arrays, -2)
+        total = block(first)(0)
+        if first == length:
+            return total
+        starts = jnp.arange(first, length, size)
+        return lax.scan(lambda so_far, i: (combine(so_far, block(size)(i)), None), total, starts)[0]
+
+    def add_terms(
+        self, term: Callable[[Any], Array], total: Array, counts: Array, most: int, *, smooth: bool
+    ) -> Array:
+        count = counts.max()
+        if not smooth:
+            return lax.fori_loop(0, count, lambda turn, total: total + term(turn), total)
+
+        @jax.checkpoint
+        def add(turn: Array, total: Array) -> Array:
+            return lax.cond(turn < count, lambda: total + term(turn), lambda: total)
+
+        return lax.fori_loop(0, most, add, total)
+
+
+def _of_block(
+    function: Callable[..., T], arrays: tuple[Any, ...], axis: int, size: int
+) -> Callable[[Array], T]:
+    """A function of where a block starts. A backward pass recomputes it, and so keeps no block."""
+
+    def cut(start: Array, array: Array) -> Array:
+        return lax.dynamic_slice_in_dim(array, start, size, array.ndim + axis)
+
+    return jax.checkpoint(lambda start: function(*tree_map(partial(cut, start), arrays)))

@@ -25,6 +25,7 @@ LARGEST_CHOLESKY = 8
 class JaxPrimitives(Backend):
     # A Python loop over pieces would be unrolled, and XLA fuses most temporaries away.
     piece = 2**62
+    compiles = True
 
     def traits(self) -> Traits:
         # A tracer has no device, so the plan is for the default one.
@@ -39,6 +40,9 @@ class JaxPrimitives(Backend):
         if isinstance(value, np.ndarray):
             return np.asarray(value, dtype)
         return value if self.concrete(value) else self.cast(value, dtype)  # cast once compiled
+
+    def indices(self, values: np.ndarray) -> Array:
+        return jnp.asarray(values)
 
     def to_device(self, array: np.ndarray, dtype: Any) -> Array:
         return jnp.asarray(array, dtype)

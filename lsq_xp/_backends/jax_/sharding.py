@@ -10,7 +10,7 @@ from typing import Any
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from lsq_xp._problem import Array
+from lsq_xp._problem import Array, leaves
 
 # For each array, how many of its last axes are not batch axes.
 Core = tuple[int, ...]
@@ -18,7 +18,7 @@ Core = tuple[int, ...]
 
 def automatic(function: Callable[..., Any], core: Core, *arrays: Array | None) -> Any:
     """Call `function`. Its results are sharded along their batch axes as the arrays are."""
-    types = [(jax.typeof(a), own) for a, own in zip(arrays, core, strict=True) if a is not None]
+    types = [(jax.typeof(a), n) for own, n in zip(arrays, core, strict=True) for a in leaves(own)]
     mesh = next((t.sharding.mesh for t, _ in types if t.sharding.mesh.explicit_axes), None)
     if mesh is None:
         return function(*arrays)

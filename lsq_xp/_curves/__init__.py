@@ -1,0 +1,1 @@
+"""Fits of y against one variable x: series in, curves out."""

@@ -1,0 +1,114 @@
+"""What the curves that are linear in their parameters share: from x to a design, and its solve."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from lsq_xp._backends.base import Backend
+from lsq_xp._batch import Batch
+from lsq_xp._curves.series import Samples, SeriesFit
+from lsq_xp._fused.scope import LONGEST
+from lsq_xp._problem import Array, Embedded, Options, Problem, Solution, leaves, tree_map
+from lsq_xp._results import Stats
+from lsq_xp._solver import ladder
+from lsq_xp._solver.arrays import join, real
+from lsq_xp._solver.design import Design
+
+# One series with more samples than this is embedded a block at a time. The kernels for batches,
+# which read a design whole, stop well short of it.
+LONG = 4 * LONGEST
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CoefficientFit(SeriesFit):
+    coef: Array
+    rank: Array
+    status: Array
+    stats: Stats | None
+
+    def _values(self) -> Array:
+        return self.coef
+
+
+def fields(batch: Batch, samples: Samples, solution: Solution) -> dict[str, Any]:
+    """Those of a `CoefficientFit`."""
+    return {
+        "coef": batch.vectors(solution.coef),
+        "rank": batch.scalars(solution.rank),
+        "status": batch.scalars(solution.status),
+        "stats": batch.stats(solution.stats, solution.coef.shape[-2]),
+        "_axis": samples.axis,
+        "_dated": samples.dated,
+    }
+
+
+def guarded(backend: Backend, embed: Callable[..., Array], x: Array, *others: Any) -> Array:
+    """An embedding, whose row is NaN or infinite just where x is."""
+    xp, x = backend.xp, real(backend, x)
+    finite = xp.isfinite(x)
+    if backend.certainly(finite):
+        return embed(x, *others)
+    return xp.where(finite, embed(xp.where(finite, x, 0.0), *others), backend.constant(x))
+
+
+def streams(backend: Backend, problem: Problem, *others: Array | None) -> bool:
+    single = tuple(problem.X.shape[:2]) == (1, 1) and problem.X.shape[-2] > LONG
+    return single and not backend.differentiates(leaves((problem, others)))
+
+
+def solve_embedded(
+    backend: Backend, options: Options, embed: Callable[..., Array], problem: Problem,
+    low: Array | None, *settings: Array,
+) -> Solution:  # fmt: skip
+    """Fit `embed(x, low)`, which also depends on `settings`, where `problem.X` holds x."""
+
+    def design(x: Array, low: Array | None) -> Array:
+        return backend.cast(guarded(backend, embed, x, low), options.dtype)
+
+    if streams(backend, problem, low, *settings):
+        return ladder.solve(backend, options, problem._replace(X=Embedded(design, problem.X, low)))
+    problem = problem._replace(X=design(problem.X, low))
+    rows, columns = problem.X.shape[-2:]
+    if rows < columns:  # too few points leave a curve undetermined, as absent rows would
+        ones = backend.full((1, 1, rows, 1), 1.0, backend.floating(options.bits))
+        weights = ones if problem.weights is None else problem.weights
+        X, y, weights = tree_map(partial(_extended, backend, columns), (*problem[:2], weights))
+        problem = Problem(X, y, weights, problem.alpha)
+    return ladder.solve(backend, options, problem)
+
+
+def _extended(backend: Backend, rows: int, array: Array) -> Array:
+    zeros = backend.full((1, 1, rows - array.shape[-2], array.shape[-1]), 0, array.dtype)
+    return join(backend, [array, zeros], -2)
+
+
+def extent(backend: Backend, x: Array, usable: Array | None) -> tuple[Array, Array]:
+    """The middle of the finite, usable values of x, and half their range, or one if that is zero."""
+    xp, x = backend.xp, backend.constant(x)
+    least, most = xp.min(x, axis=-2, keepdims=True), xp.max(x, axis=-2, keepdims=True)
+    if usable is not None or not backend.certainly(xp.isfinite(most - least)):
+        counted = xp.isfinite(x) if usable is None else xp.isfinite(x) & usable
+        least = xp.min(xp.where(counted, x, xp.inf), axis=-2, keepdims=True)
+        most = xp.max(xp.where(counted, x, -xp.inf), axis=-2, keepdims=True)
+    middle, half = xp.where(most >= least, most / 2 + least / 2, 0.0), most / 2 - least / 2
+    return middle, xp.where(half > 0, half, 1.0)
+
+
+def frame_of(backend: Backend, options: Options, problem: Problem, low: Array | None) -> Array:
+    """For each x: a centre in two parts and a half-width, as a column, that cover its usable rows."""
+    xp, x = backend.xp, real(backend, backend.cast(problem.X, options.dtype))
+    usable = Design(backend, options, problem, options.bits).usable
+    usable = None if usable is None else xp.any(usable, axis=1, keepdims=True)
+    centre, half = extent(backend, x, usable)
+    nudge = xp.zeros_like(centre)
+    if low is not None:
+        nudge, half = extent(backend, (x - centre) + low, usable)
+    return xp.concat([centre, nudge, half], axis=-2)
+
+
+def in_frame(frame: Array, x: Array, low: Array | None) -> Array:
+    """x, moved and scaled so that the frame is [-1, 1]."""
+    moved = x - frame[..., :1, :]
+    moved = moved - frame[..., 1:2, :] if low is None else (moved + low) - frame[..., 1:2, :]
+    return moved / frame[..., 2:, :]

@@ -1,0 +1,1 @@
+"""Cross-validated ridge: the errors of every alpha from one decomposition."""
