@@ -68,7 +68,7 @@ def record():
 def race(benchmark, record):
     """Time a call, warm, as one entry of a table's row. Return what it returns."""
 
-    def run(table, row, name, call):
+    def run(table, row, name, call, scale=1):
         start, calls = time.perf_counter(), 0
         while time.perf_counter() - start < WARM_SECONDS:
             call()
@@ -77,7 +77,7 @@ def race(benchmark, record):
         benchmark.group = f"{table}: {row}"
         result = benchmark.pedantic(call, rounds=rounds)
         if benchmark.stats:
-            record(table, row, name, benchmark.stats.stats.median * 1e3)
+            record(table, row, name, benchmark.stats.stats.median * 1e3 * scale)
         return result
 
     return run

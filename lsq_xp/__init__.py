@@ -8,6 +8,8 @@ from lsq_xp._curves.polynomial import PolynomialFit, polynomial_fit
 from lsq_xp._cv.ridge import RidgeCVFit, ridge_cv
 from lsq_xp._kernels.ridge import KernelFit, kernel_ridge
 from lsq_xp._linear import lstsq, pinv
+from lsq_xp._nonlinear.fit import CurveFit, curve_fit
+from lsq_xp._nonlinear.laws import LawFit, exponential_fit, power_fit
 from lsq_xp._plan import plan
 from lsq_xp._planning import Plan
 from lsq_xp._results import LinearFit, Stats
@@ -15,9 +17,11 @@ from lsq_xp._status import FitWarning, Status
 
 __all__ = [
     "BasisFit",
+    "CurveFit",
     "FitWarning",
     "FourierFit",
     "KernelFit",
+    "LawFit",
     "LinearFit",
     "Plan",
     "PolynomialFit",
@@ -27,11 +31,14 @@ __all__ = [
     "Status",
     "basis_fit",
     "calibrate",
+    "curve_fit",
+    "exponential_fit",
     "fourier_fit",
     "kernel_ridge",
     "lstsq",
     "pinv",
     "plan",
     "polynomial_fit",
+    "power_fit",
     "ridge_cv",
 ]

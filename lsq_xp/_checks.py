@@ -23,11 +23,15 @@ _ADVICE = {
         "drop the dependent columns, add rows, or set alpha"
     ),
     Status.INVALID_DATA: (
-        "NaN or infinity in the data, or an answer that overflows, gives NaN; "
+        "NaN or infinity in the data, data outside a model's domain, or an answer that overflows "
+        "gives NaN; "
         "nan_policy='omit' skips the rows that hold NaN"
     ),
     Status.NO_DATA: "no row is usable, which gives NaN; check the weights and missing values",
-    Status.NOT_CONVERGED: "the iteration stopped short of a minimum",
+    Status.NOT_CONVERGED: (
+        "the iteration stopped short of a minimum, so the best point reached is given; the data "
+        "may have none, or try another p0, bounds, or a larger max_steps"
+    ),
 }
 
 

@@ -13,7 +13,8 @@ class Status(IntEnum):
     RANK_DEFICIENT
         The data do not determine every coefficient. The answer is the one of least norm.
     INVALID_DATA
-        The problem holds NaN or infinity, or a negative weight under tracing. The answer is NaN.
+        The problem holds NaN or infinity, a negative weight under tracing, or data outside a
+        model's domain. The answer is NaN.
     NO_DATA
         No row is usable. The answer is NaN.
     NOT_CONVERGED
@@ -36,5 +37,6 @@ OK = int(Status.OK)
 RANK_DEFICIENT = int(Status.RANK_DEFICIENT)
 INVALID_DATA = int(Status.INVALID_DATA)
 NO_DATA = int(Status.NO_DATA)
+NOT_CONVERGED = int(Status.NOT_CONVERGED)
 # A rung of the ladder cannot vouch for this problem. It never reaches the caller.
 DOUBTFUL = -1

@@ -105,6 +105,10 @@ class Algebra(Arrays):
         """The squared norm of each row, as a column."""
         return self.total(self.xp.abs(a) ** 2, -1)
 
+    def row_products(self, a: Array, b: Array) -> Array:
+        """The product of each real row of `a` with that of `b`, as a column."""
+        return self.total(a * b, -1)
+
     def add_up(self, stack: Array) -> Array:
         """The sum of a stack of matrices, taken pairwise."""
         count = stack.shape[-3]

@@ -119,6 +119,10 @@ class Backend(Algebra):
         """The result of `solve` on another backend, if one does this one's work."""
         return None
 
+    def shortcut(self, options: Options, problem: Problem) -> Solution | None:
+        """The coefficients and status of a small unweighted problem, if there is a quick way."""
+        return None
+
     def fused(self, options: Options, problem: Problem) -> Solution:
         """The whole rung in one kernel, for a backend that lists such a route."""
         raise NotImplementedError
@@ -214,11 +218,19 @@ class Backend(Algebra):
         return whole
 
     def redo(
-        self, mask: Array, solve: Callable[[Any], T], inputs: Any, results: T, size: int | None
+        self,
+        mask: Array,
+        solve: Callable[[Any], T],
+        inputs: Any,
+        results: T,
+        size: int | None,
+        *,
+        dense: bool = False,
     ) -> T:
         """Where `mask`, of shape (P, Q), holds, replace `results` by `solve(inputs)`.
 
         Only those are worked on, `size` at a time or all at once. `results` may be overwritten.
+        `dense` says that most problems may be wanted, so that pieces should not be made small.
         """
         xp = self.xp
         if not self.concrete(mask):

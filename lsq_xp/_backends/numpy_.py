@@ -1,5 +1,6 @@
 """NumPy: the portable primitives, plus the fused kernels, threads and in-place work."""
 
+import math
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -50,6 +51,18 @@ class NumpyBackend(IndexedBackend):
     def careful_bits(self, bits: int) -> int:
         return 64
 
+    def shortcut(self, options: Options, problem: Problem) -> Solution | None:
+        from lsq_xp._backends.numpy_single import LARGEST_RCOND, solve_single
+
+        X, y, _, alpha = problem
+        if X.size != math.prod(X.shape[2:]) or (options.rcond or 0) > LARGEST_RCOND:
+            return None
+        penalty = 0.0 if alpha is None else alpha.item()
+        fit = solve_single(X[0, 0], y[0, 0, :, 0], penalty, None, False, loudest=math.inf)
+        return fit and Solution(
+            fit.coef[None, None, :, None], None, None, fit.status.reshape(1, 1, 1, 1)
+        )
+
     def fused(self, options: Options, problem: Problem) -> Solution:
         from lsq_xp._fused import batch_driver
 
@@ -77,6 +90,12 @@ class NumpyBackend(IndexedBackend):
 
     def row_squares(self, a: Array) -> Array:
         return np.vecdot(a, a).real[..., None]
+
+    def row_products(self, a: Array, b: Array) -> Array:
+        return np.vecdot(a, b)[..., None]
+
+    def to_device(self, array: np.ndarray, dtype: Any) -> Array:
+        return self.cast(array, dtype)
 
     def triangle(self, a: Array) -> Array:
         return np.linalg.qr(a, "r")

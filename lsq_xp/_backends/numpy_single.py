@@ -18,11 +18,15 @@ MOST_COLUMNS = 32
 # When the residual's term of the error bound, squared, is this many times the other, the general
 # path's precise gradient is worth two digits and more.
 LOUD_RESIDUAL = 1e5
+# Whatever it vouches for has full rank at this cut-off.
+LARGEST_RCOND = 1e-7
 _LIMITS = {bits: gram_limits(64, bits, rank_cutoff(bits, None), inverse=False) for bits in (32, 64)}
 
 
 @np.errstate(all="ignore")
-def solve_single(X: Any, y: Any, alpha: Any, weights: Any, intercept: bool) -> LinearFit | None:
+def solve_single(
+    X: Any, y: Any, alpha: Any, weights: Any, intercept: bool, loudest: float = LOUD_RESIDUAL
+) -> LinearFit | None:
     """The fit, or `None` if the general path must take the call."""
     if not (type(X) is type(y) is np.ndarray and X.ndim == 2 and y.shape == X.shape[:1]):
         return None
@@ -80,7 +84,7 @@ def solve_single(X: Any, y: Any, alpha: Any, weights: Any, intercept: bool) -> L
     coef += change
     moved, size = float((change * diagonal).dot(change)), float((coef * diagonal).dot(coef))
     misfit = float(residual.dot(residual))
-    if condition * misfit > LOUD_RESIDUAL * size or not converged(
+    if condition * misfit > loudest * size or not converged(
         moved, size, misfit, condition, columns, limits
     ):
         return None

@@ -9,7 +9,16 @@ from lsq_xp._backends.base import Backend
 from lsq_xp._batch import Batch
 from lsq_xp._curves.series import Samples, SeriesFit
 from lsq_xp._fused.scope import LONGEST
-from lsq_xp._problem import Array, Embedded, Options, Problem, Solution, leaves, tree_map
+from lsq_xp._problem import (
+    Array,
+    Embedded,
+    Options,
+    Problem,
+    Solution,
+    batch_shape,
+    leaves,
+    tree_map,
+)
 from lsq_xp._results import Stats
 from lsq_xp._solver import ladder
 from lsq_xp._solver.arrays import join, real
@@ -18,6 +27,7 @@ from lsq_xp._solver.design import Design
 # One series with more samples than this is embedded a block at a time. The kernels for batches,
 # which read a design whole, stop well short of it.
 LONG = 4 * LONGEST
+FEW = 64
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -84,7 +94,7 @@ def _extended(backend: Backend, rows: int, array: Array) -> Array:
 
 
 def extent(backend: Backend, x: Array, usable: Array | None) -> tuple[Array, Array]:
-    """The middle of the finite, usable values of x, and half their range, or one if that is zero."""
+    """The middle of the finite, usable x, and half their range, or one if that is zero."""
     xp, x = backend.xp, backend.constant(x)
     least, most = xp.min(x, axis=-2, keepdims=True), xp.max(x, axis=-2, keepdims=True)
     if usable is not None or not backend.certainly(xp.isfinite(most - least)):
@@ -95,11 +105,24 @@ def extent(backend: Backend, x: Array, usable: Array | None) -> tuple[Array, Arr
     return middle, xp.where(half > 0, half, 1.0)
 
 
+def used_rows(backend: Backend, options: Options, problem: Problem) -> Array | None:
+    """For each x, the rows that any of its series can use, or `None` if that is all of them."""
+    xp, sharers = backend.xp, batch_shape(problem)[1]
+
+    def among(count: int) -> Array | None:
+        some = tree_map(lambda a: a if a.shape[1] <= count else a[:, :count, ...], problem)
+        usable = Design(backend, options, some, options.bits).usable
+        usable = None if usable is None else xp.any(usable, axis=1, keepdims=True)
+        return None if usable is None or backend.certainly(usable) else usable
+
+    # A few series usually cover every row between them.
+    return None if sharers > FEW and among(FEW) is None else among(sharers)
+
+
 def frame_of(backend: Backend, options: Options, problem: Problem, low: Array | None) -> Array:
-    """For each x: a centre in two parts and a half-width, as a column, that cover its usable rows."""
+    """For each x, a column that covers its usable rows: a centre in two parts, and a half-width."""
     xp, x = backend.xp, real(backend, backend.cast(problem.X, options.dtype))
-    usable = Design(backend, options, problem, options.bits).usable
-    usable = None if usable is None else xp.any(usable, axis=1, keepdims=True)
+    usable = used_rows(backend, options, problem)
     centre, half = extent(backend, x, usable)
     nudge = xp.zeros_like(centre)
     if low is not None:

@@ -142,9 +142,10 @@ def _solve(
 
 
 def _chebyshev(backend: Backend, t: Array, degree: int) -> Array:
-    columns, twice = [backend.xp.ones_like(t), t], t + t
+    columns, twice = [backend.xp.broadcast_to(backend.full((), 1.0, t.dtype), t.shape), t], t + t
     for _ in range(degree - 1):
-        columns.append(twice * columns[-1] - columns[-2])
+        columns.append(twice * columns[-1])
+        columns[-1] -= columns[-3]
     return backend.xp.concat([column.mT for column in columns[: degree + 1]], axis=-2).mT
 
 

@@ -60,10 +60,12 @@ def spectrum(held: Held, own: Factors, offsets: Array | None = None) -> Spectrum
     """For the alphas at these `offsets` from the reference, or for the reference alone."""
     backend, xp, design, factor = held.backend, held.backend.xp, held.design, own.factor
     gains = backend.full((1, 1, design.order, 1), 1.0, design.real_dtype)
+    reach: Array = 0.0  # how much the eigenvalues' own rounding is magnified
     if offsets is not None:
         peak = nonzero(backend, xp.max(xp.abs(factor), axis=(-2, -1), keepdims=True))
         values, vectors = backend.eigh(backend.gram(factor / peak))
         values = xp.where(values > 0, values, 0.0)[..., None]
+        reach = xp.abs(offsets) * peak * peak * xp.max(values, axis=-2, keepdims=True)
         factor, gains = backend.multiply(factor, vectors), 1 / (1 + offsets * peak * peak * values)
 
     if not design.tall:
@@ -81,7 +83,7 @@ def spectrum(held: Held, own: Factors, offsets: Array | None = None) -> Spectrum
             gains = xp.concat([xp.ones_like(gains[..., :1, :]), gains], axis=-2)
 
     bits = held.options.bits
-    noise = epsilon(design.bits) * inflation * xp.max(gains, axis=-2, keepdims=True)
+    noise = epsilon(design.bits) * (inflation + reach) * xp.max(gains, axis=-2, keepdims=True)
     floor = (noise + RANK_CUTOFF * epsilon(bits)) / epsilon(bits) ** (1 / 3)
     floor = xp.where(own.sound, xp.where(floor < HIGH_LEVERAGE, floor, HIGH_LEVERAGE), xp.inf)
     gains = backend.cast(gains, backend.floating(bits))

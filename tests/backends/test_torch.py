@@ -14,7 +14,6 @@ from tests.conftest import needs
 torch = needs("torch")
 
 # PyTorch's forward mode loads its own rules through a deprecated interface.
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 SIDES = pytest.mark.parametrize("shape", [(9, 3), (3, 9)], ids=["tall", "wide"])
 
 

@@ -32,6 +32,19 @@ FITS = {
         + lsq.ridge_cv(X, y[0], [0.1, 1], cv=3).cv_error[:, None]
     ),
     "kernel": lambda X, y, s, _: lsq.kernel_ridge(X, y[0], gamma=s, alpha=s).predict(X / 2),
+    "curve": lambda X, y, s, _: (
+        lsq.curve_fit(
+            lambda x, a, b: a / (s + (x - b) ** 2),
+            X[:, 0],
+            3 / (1 + X[:, 0] ** 2) + y / 9,
+            [2, 0],
+            bounds=([0, -1], [9, 1]),
+            stats=True,
+        ).stats.stderr
+    ),
+    "law": lambda X, y, s, _: (
+        lsq.exponential_fit(s * X[:, 0], 3 ** X[:, 0] + y / 9, offset=True).params
+    ),
     "centres": lambda X, y, s, _: lsq.kernel_ridge(X, y[0], gamma=s, centers=4).predict(X / 2),
 }
 
@@ -68,7 +81,7 @@ def test_jax_jit_and_grad(name):
     assert_allclose(list(map(np.vdot, gradients, directions)), right, rtol=1e-5, atol=1e-7)
 
 
-@pytest.mark.parametrize("name", ["polynomial", "leave-one-out", "kernel"])
+@pytest.mark.parametrize("name", ["polynomial", "leave-one-out", "kernel", "curve"])
 def test_jax_vmap(name):
     jax = needs("jax")
     scales = np.array([0.8, 1.3])
@@ -100,3 +113,14 @@ def test_jax_notices_a_change_in_what_a_function_closes_over():
         assert_allclose(
             fit.dual_coef, lsq.kernel_ridge(X, Y[0], kernel=kernel).dual_coef, atol=1e-4
         )
+
+
+def test_second_derivatives_of_an_optimum():
+    torch = needs("torch")
+    x = torch.linspace(0, 1, 6, dtype=torch.float64)
+    y = (2 / (1 + x) + torch.tensor(Y[0, :6]) / 20).requires_grad_()
+
+    def params(y):
+        return lsq.curve_fit(lambda x, a, b: a / (1 + b * x), x, y, [1, 1], tol=1e-12).params
+
+    assert torch.autograd.gradgradcheck(params, y, eps=1e-4, fast_mode=True)

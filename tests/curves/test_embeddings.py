@@ -16,8 +16,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lsq_xp as lsq
 from lsq_xp import Status
-from tests.test_nist import digits, read
 from tests.libraries import Numpy
+from tests.test_nist import digits, read
 
 
 def exact_powers(x, y, degree, alpha):

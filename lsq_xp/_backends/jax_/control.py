@@ -135,13 +135,22 @@ class Control(JaxPrimitives):
         return tree_map(shards.join, lax.fori_loop(0, pieces, piece, empty))
 
     def redo(
-        self, mask: Array, solve: Callable[[Any], T], inputs: Any, results: T, size: int | None
+        self,
+        mask: Array,
+        solve: Callable[[Any], T],
+        inputs: Any,
+        results: T,
+        size: int | None,
+        *,
+        dense: bool = False,
     ) -> T:
         shards, needed = _Shards(self, mask.shape), mask.any()
         results = _varying_like(needed, results)
         rows, columns = inputs[0].shape[-2:]
         share = max(shards.length // SHARE, SMALLEST_PIECE // (rows * columns), 1)
-        size = shards.length if size is None else min(share, max(size, 1))
+        size = (
+            shards.length if size is None else min(shards.length if dense else share, max(size, 1))
+        )
 
         def all_at_once() -> T:
             return self.select(mask, solve(inputs), results)

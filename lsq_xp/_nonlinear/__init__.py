@@ -1,0 +1,1 @@
+"""Nonlinear fits: Levenberg-Marquardt, with every step from the linear core."""
