@@ -45,6 +45,7 @@ TRIALS = [
     Trial("cuda", "primal", 100_000, 1, 32, 4),
     Trial("blocks", "dual", 1, 1, 150, 250, 1_000),
     Trial("qr", "primal", 1, 1, 400, 100, 1_000),
+    Trial("qr", "primal", 1, 1, 6_000, 300),
     Trial("blocks", "primal", 1, 1, 100, 20),
     Trial("batch", "primal", 500, 1, 200, 40),
     Trial("batch", "dual", 1, 500, 50, 50),

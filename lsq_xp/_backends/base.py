@@ -175,6 +175,10 @@ class Backend(Algebra):
             else self.xp.where(condition, compute(), otherwise)
         )
 
+    def after(self, earlier: Array | None, array: Array) -> Array:
+        """The same array. What is made from it does not start until `earlier` is ready."""
+        return array
+
     def at_most(self, counts: Array, bound: int) -> int:
         """A number that no count exceeds, and `bound` if shapes may not depend on values."""
         return int(self.xp.max(counts)) if self.concrete(counts) else bound

@@ -8,9 +8,10 @@ _NUMPY = Work(
     kernel_task=0.00019, kernel_element=2.7e-10, kernel_gram=5.7e-11, kernel_product=4.2e-11,
     kernel_spill=6.7e-12,
 )  # fmt: skip
+# Its `reflect` is from one long problem, 20,000 x 300, since small trials hardly depend on it.
 _JAX = Work(
     launch=1.2e-07, matrix=1.1e-09, byte=2.5e-11, read=5.5e-11, gram=8e-11, product=7.1e-11,
-    factor=3.4e-11, entry=3.6e-09, reflect=8.7e-12, reflected=4.7e-09,
+    factor=3.4e-11, entry=3.6e-09, reflect=6.5e-11, reflected=4.7e-09,
 )  # fmt: skip
 # From the data sheet of an H100: 3 TB/s and 30 T multiply-adds a second, of which a library call
 # reaches about half and a factorisation a small part. A launch from Python takes some 10 µs.

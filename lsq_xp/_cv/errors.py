@@ -8,7 +8,7 @@ from lsq_xp._backends.base import Backend
 from lsq_xp._cv import shortcuts
 from lsq_xp._cv.folds import Folds, Group
 from lsq_xp._cv.held import Held
-from lsq_xp._cv.spectrum import Factors, factors, spectra, spectrum
+from lsq_xp._cv.spectrum import Factors, factors, of_group, spectrum
 from lsq_xp._problem import Array, Options, Problem, tree_map
 from lsq_xp._solver import ladder
 from lsq_xp._solver.arrays import nonzero, sum_squares
@@ -32,9 +32,13 @@ def mean_errors(
         references = np.reshape([group.reference for group in groups], (1, -1, 1, 1))
         found = factors(held, backend.to_device(references, design.real_dtype))
         order = backend.indices(np.argsort([i for group in groups for i in group.members]))
+        parts: list[tuple[Array, Array]] = []
+        for index, group in enumerate(groups):
+            factor, *flags = (array[:, index : index + 1, ...] for array in found)
+            factor = backend.after(parts[-1][0] if parts else None, factor)
+            parts.append(shortcut(of_group(held, group, alphas, Factors(factor, *flags))))
         sums, flagged = tree_map(
-            lambda *parts: xp.take(xp.concat(parts, axis=1), order, axis=1),
-            *map(shortcut, spectra(held, groups, alphas, found)),
+            lambda *own: xp.take(xp.concat(own, axis=1), order, axis=1), *parts
         )
     failed = xp.any(found.failed, axis=1, keepdims=True) | (design.count < 2)
     sums = _with_refits(held, folds, alphas, sums, flagged & ~failed, smooth)

@@ -116,6 +116,7 @@ def _fit(
 
     index = _choose(batch, backend.constant(errors), each)
     chosen = xp.reshape(xp.take(alphas, xp.reshape(index, (-1,))), index.shape)
+    problem = problem._replace(X=backend.after(errors, problem.X))
     solve = partial(_solve, backend, options, problem, held[0] if held else None)
     if problem.y.shape[-1] == (1 if each else batch.layout.targets):
         solution = solve(problem.y, chosen[..., :1])

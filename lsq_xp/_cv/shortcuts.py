@@ -20,8 +20,9 @@ from lsq_xp._solver.definite import checked_factor
 # Alphas are taken together until they make a product of about this many columns.
 BROAD = 64
 
-# From some targets to their errors, (P, A, 1, K), and the flags, (P, A, folds, 1).
-Score = Callable[[Array], tuple[Array, Array]]
+# From some targets, and what must come first, to their errors, (P, A, 1, K), and the flags,
+# (P, A, folds, 1).
+Score = Callable[[Array, Array | None], tuple[Array, Array]]
 
 
 def target_block(held: Held) -> int:
@@ -36,15 +37,19 @@ def errors(held: Held, folds: Folds, smooth: bool, spectrum: Spectrum) -> tuple[
         _leave_folds_out(held, spectrum, smooth, *stack) for stack in folds.stacks()
     ]  # fmt: skip
 
-    def of_targets(y: Array) -> tuple[Array, Array]:
+    def of_targets(y: Array, earlier: Array | None = None) -> tuple[Array, Array]:
         b = backend.cast(held.targets(y), held.options.dtype)
-        sums, flags = zip(*(score(b) for score in scores), strict=True)
-        return sum(sums[1:], sums[0]), xp.concat(flags, axis=-2)
+        total, flags = None, []
+        for score in scores:
+            sums, flagged = score(b, earlier if total is None else total)
+            total = sums if total is None else total + sums
+            flags.append(flagged)
+        return total, xp.concat(flags, axis=-2)
 
     if y.shape[-1] <= size:
         return of_targets(y)
     first, flagged = of_targets(y[..., :size])
-    rest = backend.in_blocks(lambda y: of_targets(y)[0], (y[..., size:],), -1, size)
+    rest = backend.in_blocks(lambda y: of_targets(y, first)[0], (y[..., size:],), -1, size)
     return xp.concat([first, rest], axis=-1), flagged
 
 
@@ -63,7 +68,7 @@ def _leave_one_out(held: Held, spectrum: Spectrum) -> Score:
     flagged, counted = usable & ~counted, usable & counted
     importance = xp.where(counted, 1 / xp.where(counted, pivots, 1.0) ** 2, 0.0)
 
-    def score(b: Array) -> tuple[Array, Array]:
+    def score(b: Array, earlier: Array | None) -> tuple[Array, Array]:
         along = backend.inner(basis, b)
 
         def of_alphas(gains: Array, importance: Array) -> Array:
@@ -111,10 +116,11 @@ def _leave_folds_out(
         sums = xp.sum(xp.where(fine, sum_squares(backend, missed), 0.0), axis=1, keepdims=True)
         return sums, xp.permute_dims(~fine, (0, 2, 1, 3))
 
-    def score(b: Array) -> tuple[Array, Array]:
+    def score(b: Array, earlier: Array | None) -> tuple[Array, Array]:
         along, b = backend.inner(basis, b), by_fold(b)
         if taken is not None:
             along = along - backend.inner(own, b)
-        return backend.in_blocks(partial(of_alpha, b, along), spectrum[1:], -3, 1)
+        settings = backend.after(earlier, spectrum.gains), spectrum.floor
+        return backend.in_blocks(partial(of_alpha, b, along), settings, -3, 1)
 
     return score

@@ -5,7 +5,6 @@ With `F @ F.mH` the inverse at the reference, and `F.mH @ F = V @ diag(m) @ V.mH
 Gram matrix itself, that is accurate whatever the units of the columns.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from lsq_xp._cv.folds import Group
@@ -91,12 +90,8 @@ def spectrum(held: Held, own: Factors, offsets: Array | None = None) -> Spectrum
     return Spectrum(backend.cast(basis, held.options.dtype), gains, floor)
 
 
-def spectra(
-    held: Held, groups: tuple[Group, ...], alphas: Array, found: Factors
-) -> Iterator[Spectrum]:
-    backend, xp = held.backend, held.backend.xp
-    for index, (reference, members) in enumerate(groups):
-        own = Factors(*(array[:, index : index + 1, ...] for array in found))
-        offsets = xp.concat([alphas[:, i : i + 1, ...] for i in members], axis=1) - reference
-        offsets = backend.cast(offsets, held.design.real_dtype)
-        yield spectrum(held, own, offsets if len(members) > 1 else None)
+def of_group(held: Held, group: Group, alphas: Array, own: Factors) -> Spectrum:
+    if len(group.members) == 1:
+        return spectrum(held, own)
+    members = held.backend.xp.concat([alphas[:, i : i + 1, ...] for i in group.members], axis=1)
+    return spectrum(held, own, held.backend.cast(members, held.design.real_dtype) - group.reference)

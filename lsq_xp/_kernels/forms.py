@@ -195,6 +195,8 @@ def on_centres(
             backend, inner + backend.eye(count, dtype) * jitter, smooth=smooth
         )
 
+        centres = backend.after(factor, centres)
+
         def reduced(*block: Array) -> reduction.Reduced:
             return reduction.reduce_block(backend, options, columns(own, centres, *block), bits)[0]
 

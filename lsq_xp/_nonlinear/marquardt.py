@@ -29,8 +29,9 @@ ROUNDING = 4
 PATIENCE = 40
 # A round ends for a piece when no more than one in this many of its problems is still running.
 THINNED = 4
-# Values in a piece: for a compiler, which pays for empty places too, and for eager code on a CPU.
-COMPILED_PIECE, EAGER_PIECE = 2**14, 2**16
+# Values in a piece: for a compiler, which pays for empty places too, for eager code on a CPU,
+# and for that with automatic derivatives, whose operations each cost far more to start.
+COMPILED_PIECE, EAGER_PIECE, AUTOMATIC_PIECE = 2**14, 2**16, 2**18
 # The steps that a fit usually takes. One that takes more converges too unevenly for its last rate to
 # be trusted.
 USUAL_STEPS = 8
@@ -259,7 +260,8 @@ def piece_size(backend: Backend, data: Data) -> int:
     """The problems that are worked on at once."""
     if backend.traits().kind == "gpu":
         return backend.block() // (8 * data.y.shape[-2] * data.start.shape[-2])
-    return (COMPILED_PIECE if backend.compiles else EAGER_PIECE) // data.y.shape[-2]
+    eager = AUTOMATIC_PIECE if backend.automatic else EAGER_PIECE
+    return (COMPILED_PIECE if backend.compiles else eager) // data.y.shape[-2]
 
 
 def minimise(

@@ -124,3 +124,11 @@ def test_second_derivatives_of_an_optimum():
         return lsq.curve_fit(lambda x, a, b: a / (1 + b * x), x, y, [1, 1], tol=1e-12).params
 
     assert torch.autograd.gradgradcheck(params, y, eps=1e-4, fast_mode=True)
+
+
+def test_jax_does_not_deadlock_on_independent_factorisations():
+    jnp, rng = needs("jax.numpy"), np.random.default_rng(0)
+    X, y = rng.normal(size=(4, 9000, 70)), rng.normal(size=(4, 9000, 90))
+    alphas = [1e-9, 1e-8, 1, 10, 1e7, 1e8]  # three groups, each with its own eigenvectors
+    found = lsq.ridge_cv(jnp.asarray(X), jnp.asarray(y), alphas).cv_error
+    assert_allclose(found, lsq.ridge_cv(X, y, alphas).cv_error, rtol=1e-4)

@@ -140,3 +140,9 @@ def test_the_chosen_dual_of_a_tall_problem_is_right():
     coef, level = oracle.reference(X, y, weights=weights[-1], alpha=2.0, intercept=True)
     assert fit.method == "dual"
     assert_allclose([*fit.coef[-1], fit.intercept[-1]], [*coef, level], atol=1e-12)
+
+
+def test_one_target_never_starts_at_qr(lib):
+    for shape in (20_000, 300), (3_000, 1_500), (200, 50_000):
+        X, y = (lib.array(np.zeros(s, np.float32)) for s in (shape, shape[:1]))
+        assert "QR" not in repr(lsq.plan(X, y))

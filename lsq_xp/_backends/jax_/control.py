@@ -104,6 +104,13 @@ class Control(JaxPrimitives):
             needed, lambda: jnp.where(condition, compute(), otherwise), lambda: otherwise
         )
 
+    def after(self, earlier: Array | None, array: Array) -> Array:
+        # jaxlib deadlocks when every CPU thread is in a batched LAPACK call of its own. XLA drops
+        # its own barriers before it schedules, so this is a true dependence that changes nothing.
+        if earlier is None:
+            return array
+        return jnp.where(abs(lax.stop_gradient(earlier)).ravel()[0] + 1 == 0, 0, array)
+
     def batch_piece(self, expands: bool) -> int:
         return EXPANDED if expands else self.piece
 
