@@ -14,6 +14,7 @@ from lsq_xp._plan import plan
 from lsq_xp._planning import Plan
 from lsq_xp._results import LinearFit, Stats
 from lsq_xp._status import FitWarning, Status
+from lsq_xp._summary import Summary, summarize
 
 __all__ = [
     "BasisFit",
@@ -29,6 +30,7 @@ __all__ = [
     "RidgeCVFit",
     "Stats",
     "Status",
+    "Summary",
     "basis_fit",
     "calibrate",
     "curve_fit",
@@ -41,4 +43,5 @@ __all__ = [
     "polynomial_fit",
     "power_fit",
     "ridge_cv",
+    "summarize",
 ]

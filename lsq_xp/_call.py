@@ -39,7 +39,7 @@ class Call:
         # For each of `arrays`, how many of its last axes are not batch axes.
         self.core = 2, 1 + self.many, 1, 0, 1 + self.many
 
-    def _may_split(self) -> bool:
+    def may_split(self) -> bool:
         """Whether targets that share a design can differ in their gaps."""
         X, y = (self.arguments.arrays[name] for name in ("X", "y"))
         shared = math.prod(self.batch) * (y.shape[-1] if self.many else 1) > math.prod(X.shape[:-2])
@@ -53,7 +53,7 @@ class Call:
             own = np.broadcast_shapes(own or (), X.shape[:-1])
         shapes = Shapes(
             tuple(X.shape), tuple(y.shape), own, None if alpha is None else tuple(alpha.shape),
-            self.many, self._may_split(),
+            self.many, self.may_split(),
         )  # fmt: skip
         known = float(alpha.real) if isinstance(alpha, np.ndarray) and not alpha.ndim else None
         return make_plan(
@@ -88,7 +88,7 @@ class Call:
     def splits(self) -> bool:
         """Whether each target must be a problem of its own. Otherwise they share their factor."""
         masked = "y" in self.arguments.masks
-        return self._may_split() and (masked or self.backend.may_hold_nan(self._read["y"]))
+        return self.may_split() and (masked or self.backend.may_hold_nan(self._read["y"]))
 
     def report(
         self,
@@ -107,10 +107,10 @@ class Call:
             _checks.not_negative(backend, "alpha", alpha, finite=True)
         if self.nan_policy == "raise" and Status.INVALID_DATA in failures:
             arrays = {x_name: X, "the basis": design, "y": y, "weights": weights}
-            self._raise_for_nan(failures[Status.INVALID_DATA], arrays)
+            self.raise_for_nan(failures[Status.INVALID_DATA], arrays)
         _checks.warn(failures, math.prod(status.shape))
 
-    def _raise_for_nan(self, count: int, arrays: dict[str, Array]) -> None:
+    def raise_for_nan(self, count: int, arrays: dict[str, Array]) -> None:
         xp = self.backend.xp
         with self.backend.context():
             names = [k for k, a in arrays.items() if a is not None and not xp.all(xp.isfinite(a))]

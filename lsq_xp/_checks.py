@@ -1,11 +1,13 @@
 """Checks on options and shapes before a solve, and the report on its statuses after."""
 
+import contextvars
 import math
 import numbers
 import os
 import sys
 import traceback
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from lsq_xp._status import FitWarning, Status
 Shape = tuple[int, ...]
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_QUIET = contextvars.ContextVar("quiet", default=False)
 _ADVICE = {
     Status.RANK_DEFICIENT: (
         "the data do not determine every coefficient, so the answer of least norm is given; "
@@ -135,10 +138,17 @@ def count_failures(backend: Backend, status: Array, *, settled: bool = False) ->
 
 def warn(failures: dict[Status, int], total: int) -> None:
     """One warning, attributed to the first caller outside this package."""
-    if failures:
+    if failures and not _QUIET.get():
         lines = [f"{count:,} {kind.name}: {_ADVICE[kind]}." for kind, count in failures.items()]
         count = sum(failures.values())
         head = f"{count:,} of {total:,} fits {'is' if count == 1 else 'are'} not OK."
         files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
         level = next((n for n, file in enumerate(files, 1) if not file.startswith(_PACKAGE)), 1)
         warnings.warn(" ".join([head, *lines]), FitWarning, stacklevel=level)
+
+
+def quietly(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a fit without its warning: a Dask task has nobody to warn."""
+    context = contextvars.copy_context()
+    context.run(_QUIET.set, True)
+    return context.run(function, *args, **kwargs)

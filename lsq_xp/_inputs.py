@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import array_api_compat as compat
 import numpy as np
 
 from lsq_xp._backends import backend_for, is_device_array
@@ -73,8 +72,12 @@ def _refuse_unsupported(name: str, value: Any) -> None:
             f"{name} is a sparse matrix ({kind.__name__}), and only dense arrays are supported. "
             "Make it dense, or use an iterative solver such as scipy.sparse.linalg.lsmr."
         )
-    if compat.is_dask_array(value):
-        raise TypeError(f"{name} is a Dask array, which is not supported. Compute it first.")
+    if hasattr(kind, "__dask_graph__") and value.__dask_graph__() is not None:
+        raise TypeError(
+            f"{name} is a lazy Dask collection ({kind.__name__}), which cannot be taken here and "
+            "has not been loaded. lstsq, summarize and the curve fits take Dask arrays for their "
+            "data, such as a DataArray's .data. Otherwise compute it first."
+        )
 
 
 def _host_array(name: str, value: Any) -> np.ndarray:

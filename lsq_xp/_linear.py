@@ -9,11 +9,13 @@ from lsq_xp._backends.numpy_single import solve_single
 from lsq_xp._call import Call, check_shapes, read_alpha
 from lsq_xp._core import fit_linear
 from lsq_xp._inputs import Arguments
+from lsq_xp._lazy import takes_dask
 from lsq_xp._problem import Array, Options, natural_method
 from lsq_xp._results import LinearFit
 from lsq_xp._status import Status
 
 
+@takes_dask("lstsq")
 def lstsq(
     X: Any,
     y: Any,

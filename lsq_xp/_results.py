@@ -12,8 +12,9 @@ from array_api_compat import is_array_api_obj
 
 from lsq_xp import _checks
 from lsq_xp._backends import backend_for
+from lsq_xp._lazy import is_lazy, takes_dask
 from lsq_xp._prediction import predict_linear
-from lsq_xp._problem import Array
+from lsq_xp._problem import Array, leaves, tree_map
 from lsq_xp._status import OK, Status
 
 STATIC = {"static": True}  # JAX keeps such a field out of the leaves
@@ -45,6 +46,15 @@ class Result:
     def _asdict(self) -> dict[str, Any]:
         return dict(vars(self))
 
+    def compute(self, **options: Any) -> Self:
+        """A result made from Dask arrays, with all its arrays computed in one pass."""
+        found = iter(
+            sys.modules["dask"].compute(*leaves(self), **options)
+            if is_lazy(*leaves(self))
+            else leaves(self)
+        )
+        return tree_map(lambda _: next(found), self)
+
     def __repr__(self) -> str:
         values = ((f.name, getattr(self, f.name)) for f in fields(self) if f.repr)  # type: ignore[arg-type]
         lines = [f"{name}={_brief(name, value)}" for name, value in values if value is not None]
@@ -65,9 +75,10 @@ class Fit(Result):
 def _brief(name: str, value: Any) -> str:
     if not hasattr(value, "shape"):
         return repr(value)
-    backend = backend_for(value=value)
     summary = f"<{str(value.dtype).rpartition('.')[2]} array of shape {tuple(value.shape)}>"
-    if not is_array_api_obj(value) or not backend.concrete(value):
+    if is_lazy(value) or not is_array_api_obj(value):
+        return summary
+    if not (backend := backend_for(value=value)).concrete(value):
         return summary
     size = math.prod(value.shape)
     if name == "status" and size:
@@ -146,6 +157,7 @@ class LinearFit(Fit):
     method: str = field(metadata=STATIC)
     _many_targets: bool = field(metadata=STATIC, repr=False)
 
+    @takes_dask("predict_rows")
     def predict(self, X: Any) -> Array:
         """Evaluate ``X @ coef + intercept``.
 

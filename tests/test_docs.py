@@ -35,7 +35,7 @@ def test_docstrings(module):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_pages(page):
     text = "\n".join(re.findall(r"```pycon\n(.*?)```", page.read_text(), re.DOTALL))
-    for module in re.findall(r">>> import (jax|torch)", text):
+    for module in re.findall(r">>> (?:import|from) (jax|torch|dask|xarray|sklearn)", text):
         needs(module)
     test = doctest.DocTestParser().get_doctest(text, {}, page.name, str(page), 0)
     failed, attempted = doctest.DocTestRunner().run(test)
@@ -53,3 +53,11 @@ def test_the_jax_example(capsys):
     runpy.run_path(f"{ROOT}/examples/ridge_head.py")
     first, *_, last = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
     assert last < first / 10
+
+
+def test_the_examples_that_draw(tmp_path):
+    needs("matplotlib")
+    runpy.run_path(f"{ROOT}/examples/plots.py")["draw"](tmp_path)
+    fit, truth = runpy.run_path(f"{ROOT}/examples/image_stack.py")["main"](tmp_path / "maps.png")
+    assert len(list(tmp_path.glob("*.png"))) == 4
+    assert abs(fit.params / truth - 1).max() < 0.15

@@ -20,7 +20,8 @@ Y = np.array([1.0, 3, 5, 7])
 def test_public_names():
     names = """BasisFit FitWarning FourierFit KernelFit LinearFit Plan PolynomialFit Profile
         RidgeCVFit Stats Status basis_fit calibrate fourier_fit kernel_ridge lstsq pinv plan
-        polynomial_fit ridge_cv CurveFit curve_fit LawFit exponential_fit power_fit"""
+        polynomial_fit ridge_cv CurveFit curve_fit LawFit exponential_fit power_fit
+        Summary summarize"""
     assert sorted(lsq.__all__) == sorted(names.split())
     assert [status.value for status in Status] == [0, 1, 2, 3, 4]
 

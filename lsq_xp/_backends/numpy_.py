@@ -59,9 +59,9 @@ class NumpyBackend(IndexedBackend):
             return None
         penalty = 0.0 if alpha is None else alpha.item()
         fit = solve_single(X[0, 0], y[0, 0, :, 0], penalty, None, False, loudest=math.inf)
-        return fit and Solution(
-            fit.coef[None, None, :, None], None, None, fit.status.reshape(1, 1, 1, 1)
-        )
+        if fit is None:
+            return None
+        return Solution(fit.coef[None, None, :, None], None, None, fit.status.reshape(1, 1, 1, 1))
 
     def fused(self, options: Options, problem: Problem) -> Solution:
         from lsq_xp._fused import batch_driver

@@ -139,10 +139,10 @@ class TorchBackend(IndexedBackend):
         return tree_map(graft, value, surrogate(*arrays))
 
     def differentiates(self, arrays: tuple[Array | None, ...]) -> bool:
-        arrays = tuple(array for array in arrays if isinstance(array, torch.Tensor))
-        if any(_transformed(a) or (a.requires_grad and torch.is_grad_enabled()) for a in arrays):
+        own: list[Array] = [array for array in arrays if isinstance(array, torch.Tensor)]
+        if any(_transformed(a) or (a.requires_grad and torch.is_grad_enabled()) for a in own):
             return True
-        return any(torch.autograd.forward_ad.unpack_dual(a).tangent is not None for a in arrays)
+        return any(torch.autograd.forward_ad.unpack_dual(a).tangent is not None for a in own)
 
     def differentiable(
         self, solve: Callable[..., Solution], options: Options, problem: Problem

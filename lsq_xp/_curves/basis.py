@@ -12,6 +12,7 @@ from lsq_xp._batch import Batch
 from lsq_xp._curves.design import LONG, CoefficientFit, fields, solve_embedded
 from lsq_xp._curves.series import Samples, Series
 from lsq_xp._inputs import Arguments
+from lsq_xp._lazy import takes_dask
 from lsq_xp._prediction import predict_linear
 from lsq_xp._problem import Array, Options, leaves
 from lsq_xp._results import STATIC
@@ -40,6 +41,7 @@ class BasisFit(CoefficientFit):
         return predict_linear(_design(backend, self._basis, X[..., 0]), self.coef, None, False)
 
 
+@takes_dask("series")
 def basis_fit(
     basis: Basis, x: Any, y: Any, *, alpha: Any = 0.0, weights: Any = None,
     nan_policy: str = "propagate", stats: bool = False, axis: int = -1,

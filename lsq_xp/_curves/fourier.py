@@ -14,6 +14,7 @@ from lsq_xp._curves.abscissa import in_seconds, split
 from lsq_xp._curves.design import CoefficientFit, fields, guarded, solve_embedded
 from lsq_xp._curves.series import Samples, Series, adopted
 from lsq_xp._layout import with_axes
+from lsq_xp._lazy import takes_dask
 from lsq_xp._prediction import product
 from lsq_xp._problem import Array, Options
 from lsq_xp._results import STATIC
@@ -48,6 +49,7 @@ class FourierFit(CoefficientFit):
         return backend.run(_predict, static, (2, 2, 1, 2), X, low, *own)
 
 
+@takes_dask("series")
 def fourier_fit(
     x: Any, y: Any, harmonics: int, *, period: Any = 2 * math.pi, terms: str = "both",
     alpha: Any = 0.0, weights: Any = None, nan_policy: str = "propagate", stats: bool = False,
@@ -100,6 +102,8 @@ def fourier_fit(
     static = options, call.splits(), call.samples, harmonics, terms
     fit = backend.run(_fit, static, (*call.core, 2, 2), *arrays, call.real("low"), period)
     call.report(fit.status, x_name="x")
+    with backend.context():
+        period = with_axes(period, fit.status.ndim + 2)
     return FourierFit(**fit._asdict(), _period=period, _harmonics=harmonics, _terms=terms)
 
 

@@ -12,6 +12,7 @@ from lsq_xp._batch import Batch, one_by_one
 from lsq_xp._curves.design import CoefficientFit, fields, frame_of, in_frame, solve_embedded
 from lsq_xp._curves.series import Samples, Series, adopted
 from lsq_xp._layout import Layout, with_axes
+from lsq_xp._lazy import takes_dask
 from lsq_xp._problem import Array, Options, Problem, Solution, tree_map
 from lsq_xp._solver.arrays import join
 from lsq_xp._solver.statistics import transformed
@@ -41,6 +42,7 @@ class PolynomialFit(CoefficientFit):
         return backend.run(_predict, (options,), (2, 2, 1, 1), X, low, *own)
 
 
+@takes_dask("series")
 def polynomial_fit(
     x: Any, y: Any, degree: int, *, alpha: Any = 0.0, weights: Any = None,
     nan_policy: str = "propagate", stats: bool = False, axis: int = -1,

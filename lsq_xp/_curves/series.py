@@ -12,6 +12,7 @@ from lsq_xp._call import Call
 from lsq_xp._curves.abscissa import in_seconds, split
 from lsq_xp._inputs import Arguments
 from lsq_xp._layout import with_axes
+from lsq_xp._lazy import takes_dask
 from lsq_xp._problem import Array, Options, tree_map
 from lsq_xp._results import STATIC, Fit
 
@@ -123,7 +124,7 @@ class Series(Call):
             raise ValueError(f"{masked[0]} must have no masked entry")
         self.options = self.options._replace(method="primal")
 
-    def real(self, name: str) -> Array | None:
+    def real(self, name: str) -> Array:
         return self.arguments.convert(name, self.backend.floating(self.options.bits))
 
     def refuse_complex(self) -> None:
@@ -136,6 +137,7 @@ class SeriesFit(Fit):
     _axis: int = field(metadata=STATIC, repr=False)
     _dated: bool = field(metadata=STATIC, repr=False)
 
+    @takes_dask("predict_series")
     def predict(self, x: Any) -> Array:
         """Evaluate each fitted curve.
 

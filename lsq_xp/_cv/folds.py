@@ -28,7 +28,7 @@ class Folds(NamedTuple):
         rows, sizes = np.argsort(self.labels, stable=True), np.bincount(self.labels)
         starts, first = np.cumsum(sizes) - sizes, 0
         while first < self.count:
-            own = slice(first, np.count_nonzero(2 * sizes > sizes[first]))
+            own = slice(first, int(np.count_nonzero(2 * sizes > sizes[first])))
             places = np.arange(sizes[first])
             real = places < sizes[own, None]
             yield rows[starts[own, None] + places * real], real

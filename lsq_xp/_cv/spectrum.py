@@ -1,8 +1,8 @@
 """The hat matrices of many alphas, from the factor that the ladder made at one of them.
 
 With `F @ F.mH` the inverse at the reference, and `F.mH @ F = V @ diag(m) @ V.mH`, the inverse at
-`reference + d` is `W @ diag(1 / (1 + d * m)) @ W.mH` for `W = F @ V`. Unlike the eigenvectors of the
-Gram matrix itself, that is accurate whatever the units of the columns.
+`reference + d` is `W @ diag(1 / (1 + d * m)) @ W.mH` for `W = F @ V`. Unlike the eigenvectors of
+the Gram matrix itself, that is accurate whatever the units of the columns.
 """
 
 from typing import NamedTuple

@@ -59,7 +59,9 @@ def run_sweep(arrays: Pass, threads: int, *, gram: bool = False, **flags: bool) 
         def work(task: tuple[int, int, int]) -> np.ndarray:
             p, q, first = task
             stretch = tree_map(lambda a: a[..., first : first + size, :], arrays[:3])
-            own = tree_map(lambda a: a[p % len(a), q % a.shape[1]], Pass(*stretch, *arrays[3:]))
+            own = tree_map(
+                lambda a: a[p % len(a), q % a.shape[1]], Pass._make(stretch + arrays[3:])
+            )
             operands = {"X": own.X, "y": own.y, "weights": own.weights}
             held = {k: readable(a[None]) for k, a in operands.items() if a is not None}
             for name, array in held.items():

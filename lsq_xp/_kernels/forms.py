@@ -205,7 +205,7 @@ def on_centres(
         else:
             add = partial(reduction.combine, backend)
             total = backend.reduce_blocks(reduced, add, (X, y, weights), size)
-            posed, x_shift, y_shift = reduction.as_problem(backend, total), *total[2:]
+            posed, (x_shift, y_shift) = reduction.as_problem(backend, total), total[2:]
         posed = Problem(
             backend.multiply(posed.X + x_shift, factor), posed.y + y_shift, posed.weights, alpha
         )
@@ -220,7 +220,7 @@ def on_centres(
             return solve(True, *inputs)
         found = solve(False, *tree_map(backend.constant, inputs))
         smooth = backend.with_derivative(found[:2], lambda *own: solve(True, *own)[:2], *inputs)
-        return Solved(*smooth, found.status)  # type: ignore[call-arg]
+        return Solved(*smooth, found.status)
 
     inputs = *problem, centres, kernel.gamma, kernel.coef0
     each = min(rows, size) * count

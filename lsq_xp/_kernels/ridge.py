@@ -226,8 +226,8 @@ def _choose(call: Call, form: Form, coef0: Any) -> Form:
     if needed > SURELY_FITS and needed > backend.memory():
         raise ValueError(
             f"exact kernel ridge on {rows:,} rows needs {gigabytes(needed)}, and the device has "
-            f"{gigabytes(backend.memory())}. Pass centers=1000, or more, for an approximation whose "
-            "memory does not grow with the rows."
+            f"{gigabytes(backend.memory())}. Pass centers=1000, or more, for an approximation "
+            "whose memory does not grow with the rows."
         )
     return form
 

@@ -52,7 +52,7 @@ def automatic_slopes(
     params: Array,
     _: Array,
 ) -> Array:
-    """Each problem's values depend on its own parameters alone, so one pass serves a whole batch."""
+    """A problem's values depend on its own parameters alone, so one pass serves a batch."""
     own = unstacked(params)  # kept apart, so that a derivative passes through just one
 
     def along(j: int, moved: Array) -> Array:

@@ -114,7 +114,7 @@ def central(curve: Curve, params: Array, values: Array, probe: Array) -> Jacobia
         return xp.any(~state[0].sound & xp.isfinite(size))
 
     start = attempt((None, xp.maximum(xp.minimum(unit * probe, most), least)))
-    return backend.repeat(attempt, start, again, TRIES)[0]  # type: ignore[arg-type]
+    return backend.repeat(attempt, start, again, TRIES)[0]
 
 
 def model_eps(curve: Curve) -> float:

@@ -13,6 +13,7 @@ from lsq_xp._backends import backend_for, is_device_array
 from lsq_xp._backends.base import Backend, Callback
 from lsq_xp._batch import Batch, one_by_one
 from lsq_xp._curves.series import Samples, Series, SeriesFit, Several, adopted
+from lsq_xp._lazy import takes_dask
 from lsq_xp._nonlinear import differences, optimum
 from lsq_xp._nonlinear.curve import Curve, Data, Model, Variables, automatic_slopes, unstacked
 from lsq_xp._nonlinear.marquardt import Settings
@@ -82,6 +83,7 @@ class CurveFit(ParameterFit):
             return _values(backend, options, self._model, self._several, x, listed)
 
 
+@takes_dask("series")
 def curve_fit(
     model: Callable[..., Array], x: Any, y: Any, p0: Any, *, bounds: Any = None,
     jac: Callable[..., Any] | None = None, max_steps: int | None = None, tol: float | None = None,
@@ -150,6 +152,7 @@ def curve_fit(
     start, *limits = (
         call.real(name) if name in given else None for name in ("p0", "lower", "upper")
     )
+    assert start is not None
     _check_parameters(backend, start, limits)
 
     example = np.empty((1, call.rows), f"float{options.bits}")

@@ -1,49 +1,37 @@
-"""Exponential and power laws, which need no starting guess.
-
-Both are an exponential in t, which is x or its logarithm brought to [-1, 1]. With u measured from
-the end at which it is largest, the curve is `b * exp(k * u)`, or with an offset
-`a + b * expm1(k * u) / k`, which stays smooth where it becomes a line.
-"""
+"""`exponential_fit` and `power_fit`, which need no starting guess."""
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from lsq_xp import _checks
 from lsq_xp._backends.base import Backend
 from lsq_xp._batch import Batch, one_by_one
 from lsq_xp._curves.design import extent, solve_embedded, used_rows
 from lsq_xp._curves.series import Samples, Series, adopted
+from lsq_xp._lazy import takes_dask
 from lsq_xp._nonlinear import optimum
-from lsq_xp._nonlinear.curve import Data, Model, Variables, unstacked
+from lsq_xp._nonlinear.curve import Data, Model
 from lsq_xp._nonlinear.fit import MAX_STEPS, ParameterFit, fields
+from lsq_xp._nonlinear.law_curve import (
+    RATES,
+    Law,
+    curve_slopes,
+    curve_values,
+    from_origin,
+    guess,
+    variables,
+)
 from lsq_xp._nonlinear.marquardt import Settings
 from lsq_xp._nonlinear.progress import run_in_parts
 from lsq_xp._problem import Array, Options, Problem, tree_map
 from lsq_xp._results import STATIC
-from lsq_xp._solver import ladder
-from lsq_xp._solver.arrays import nonzero
-from lsq_xp._solver.design import Design
-from lsq_xp._solver.limits import SUM_NOISE, epsilon
+from lsq_xp._solver.limits import epsilon
 from lsq_xp._solver.statistics import transformed
 from lsq_xp._status import INVALID_DATA, NO_DATA, NOT_CONVERGED, OK, RANK_DEFICIENT
 
-# The start is the best of these rates, sinh(SPACING * i) for odd halves i out to RATES / 2. They
-# are even near zero, and double beyond, up to 200.
-RATES, SPACING = 20, 0.63
 # A curve this steep that the data do not determine is running away to a step.
 STEEP = 8
-# An offset this many times the rest of a curve has taken too many of its digits.
-SWAMPED = 64
-# Below this rate `exp - 1` cancels, and the slower `expm1` is needed.
-GENTLE = 0.25
-
-
-class Law(NamedTuple):
-    power: bool
-    offset: bool
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -69,6 +57,7 @@ class LawFit(ParameterFit):
         return backend.run(_predict, (options, Law(*self._law)), (2, 2, 1, 1), X, low, *own)
 
 
+@takes_dask("series")
 def exponential_fit(
     x: Any, y: Any, *, offset: bool = False, errors: str = "additive", weights: Any = None,
     nan_policy: str = "propagate", stats: bool = False, axis: int = -1, progress: bool = False,
@@ -98,6 +87,7 @@ def exponential_fit(
     return _run(call, False, offset, errors, progress)
 
 
+@takes_dask("series")
 def power_fit(
     x: Any, y: Any, *, offset: bool = False, errors: str = "additive", weights: Any = None,
     nan_policy: str = "propagate", stats: bool = False, axis: int = -1, progress: bool = False,
@@ -130,114 +120,16 @@ def _run(call: Series, power: bool, offset: bool, errors: str, progress: bool) -
     return fit
 
 
-def _from_origin(backend: Backend, law: Law, origin: Array, x: Array, low: Array | None) -> Array:
-    """`x - origin`, or `log(x / origin)`: minus infinity at zero, and plus infinity below."""
-    xp, moved = backend.xp, x - origin if low is None else (x - origin) + low
-    if not law.power:
-        return moved
-    inside = x > 0
-    near = inside & (2 * xp.abs(moved) < origin)
-    logs = xp.where(
-        near,
-        xp.log1p(xp.where(near, moved, 0.0) / origin),
-        xp.log(xp.where(inside, x, 1.0) / origin),
-    )
-    return xp.where(inside, logs, xp.where(x == 0, -xp.inf, xp.abs(backend.constant(x)) * xp.inf))
-
-
-def _shape(backend: Backend, law: Law, x: Variables, k: Array) -> Array:
-    """The curve for b = 1 and a = 0. For a power, the second variable marks where x is zero."""
-    xp = backend.xp
-    rise = xp.exp(k * x[0])
-    if law.offset:
-        rise = backend.when(xp.abs(k) < GENTLE, lambda: xp.expm1(k * x[0]), rise - 1)
-    if law.power and not backend.certainly(x[1] == 0):
-        rise = xp.where(
-            x[1] == 0, rise, xp.where(k > 0, -float(law.offset), xp.full_like(k, xp.nan))
-        )
-    return rise * (1 / k) if law.offset else rise
-
-
-def _values(backend: Backend, law: Law, x: Variables, params: Array) -> Array:
-    b, k, *a = unstacked(params)
-    values = b * _shape(backend, law, x, k)
-    return values + a[0] if a else values
-
-
-def _slopes(backend: Backend, law: Law, x: Variables, params: Array, values: Array) -> Array:
-    xp, (b, k, *a) = backend.xp, unstacked(params)
-    # The values give the shape back without another exponential, unless the offset swamps it.
-    swamped = xp.abs(b) * SWAMPED <= (xp.abs(a[0] * k) + xp.abs(a[0]) if a else 0.0)
-    shape = (values - a[0] if a else values) * (1 / nonzero(backend, b))
-    shape = backend.when(swamped, partial(_shape, backend, law, x, k), shape)
-    if not law.offset:
-        return xp.stack([shape, b * x[0] * shape])
-    return xp.stack([shape, (x[0] * (k * shape + 1) - shape) * (b / k), xp.ones_like(shape)])
-
-
-def _variables(backend: Backend, law: Law, u: Array) -> Variables:
-    if not law.power:
-        return (u,)
-    zero = u == -backend.xp.inf
-    return backend.xp.where(zero, 0.0, u), backend.cast(zero, u.dtype)
-
-
-def _guess(backend: Backend, options: Options, law: Law, problem: Problem) -> tuple[Array, Array]:
-    """The start and its end of t, from the linear fit at each of many rates."""
-    xp, dtype, design = backend.xp, options.dtype, Design(backend, options, problem, options.bits)
-    finite, grid = xp.isfinite(problem.X), SPACING * (np.arange(RATES) - (RATES - 1) / 2)
-    rates = backend.to_device(np.sinh(grid), dtype)
-    t = xp.where(xp.abs(problem.X) <= 2, problem.X, 0.0)  # only absent rows lie outside
-    curves = xp.where(finite, xp.exp(rates * t - xp.abs(rates)), 0.0)
-    weights = design.roots * design.roots
-    y = design.present(problem.y)
-    y = y - design.means[1] if law.offset else y
-    along = backend.matmul(curves, y if design.weights is None else weights * y, -2)
-    size = spread = backend.matmul(curves * curves, weights, -2)
-    if law.offset:
-        spread = size - (backend.matmul(curves, weights, -2) / design.weight_root) ** 2
-    fair = (spread > SUM_NOISE * epsilon(options.bits) * size) & (
-        size > float(xp.finfo(dtype).smallest_normal) ** 0.5
-    )
-    if law.power:
-        zero = xp.any((-xp.inf == problem.X) & (design.roots > 0), axis=-2, keepdims=True)
-        fair = fair & ~(zero & (rates[:, None] < 0))
-    score = xp.where(fair, xp.abs(along) / xp.sqrt(xp.where(fair, spread, 1.0)), -1.0)
-
-    best = xp.argmax(score, axis=-2, keepdims=True)
-    inner = xp.where(best < 1, 1, xp.where(best > RATES - 2, RATES - 2, best))
-    before, at, after = (xp.take_along_axis(score, inner + i, axis=-2) for i in (-1, 0, 1))
-    peaked = (inner == best) & (before >= 0) & (after >= 0) & (before + after < 2 * at)
-    shift = xp.where(
-        peaked, (after - before) / nonzero(backend, 2 * (2 * at - before - after)), 0.0
-    )
-    k = xp.sinh(SPACING * (backend.cast(best, dtype) + shift - (RATES - 1) / 2))
-    k = xp.where(xp.abs(k) < 0.01, 0.01, k)
-
-    middle, half = (
-        extent(backend, problem.X, design.usable) if design.usable is not None else (0.0, 1.0)
-    )
-    end = middle + xp.sign(k) * half
-    x = _variables(backend, law, problem.X - end)
-    columns = [_shape(backend, law, x, k)]
-    columns += [xp.ones_like(columns[0])] * law.offset
-    X = xp.concat([column.mT for column in columns], axis=-2).mT
-    linear = options._replace(stats=False, omit=False)
-    inputs = Problem(X, design.present(problem.y), design.weights)
-    coef = one_by_one(backend, partial(ladder.solve, backend, linear), inputs).coef
-    return xp.concat([coef[..., :1, :], k, coef[..., 1:, :]], axis=-2), end
-
-
 def _additive(
     backend: Backend, options: Options, law: Law, problem: Problem
 ) -> tuple[optimum.Optimum, Array]:
     xp, (rows, eps) = backend.xp, (problem.X.shape[-2], epsilon(options.bits))
     size = backend.piece // (rows * (4 if problem.X.shape[0] == 1 else RATES))
     start, end = backend.in_pieces(
-        partial(_guess, backend, options, law), tree_map(backend.constant, problem), size
+        partial(guess, backend, options, law), tree_map(backend.constant, problem), size
     )
-    X = xp.concat([own.mT for own in _variables(backend, law, problem.X - end)], axis=-2).mT
-    model = Model(partial(_values, backend, law), partial(_slopes, backend, law), eps)
+    X = xp.concat([own.mT for own in variables(backend, law, problem.X - end)], axis=-2).mT
+    model = Model(partial(curve_values, backend, law), partial(curve_slopes, backend, law), eps)
     find = partial(
         optimum.find, backend, options, model, Settings(MAX_STEPS, optimum.default_tol(eps), True)
     )
@@ -279,7 +171,7 @@ def _fit(
     x = backend.cast(problem.X, options.dtype)
     origin, _ = extent(backend, x, usable)
     origin = xp.where(origin > 0, origin, 1.0) if law.power else origin
-    moved = _from_origin(backend, law, origin, x, low)
+    moved = from_origin(backend, law, origin, x, low)
     middle, half = extent(backend, moved, usable)
     problem = problem._replace(X=(moved - middle) / half)
     found, end = (
@@ -324,9 +216,7 @@ def _predict(
 ) -> Array:  # fmt: skip
     xp, x = backend.xp, backend.cast(x[..., 0], options.dtype)
     origin, anchor, half = (frame[..., j : j + 1] for j in range(3))
-    u = (
-        _from_origin(backend, law, origin, x, None if low is None else low[..., 0]) - anchor
-    ) / half
+    u = (from_origin(backend, law, origin, x, None if low is None else low[..., 0]) - anchor) / half
     params = xp.moveaxis(inner, -1, 0)[..., None]
-    values = _values(backend, law._replace(power=False), (u,), params)
+    values = curve_values(backend, law._replace(power=False), (u,), params)
     return xp.where(x < 0, xp.nan, values) if law.power else values

@@ -23,17 +23,19 @@ from lsq_xp._status import DOUBTFUL, INVALID_DATA, NO_DATA, NOT_CONVERGED, OK, R
 RUNNING = DOUBTFUL
 # The first damping, for columns of norm one, and the most that one good step takes off it.
 FIRST_DAMPING, RELIEF = 1e-3, 0.1
+# Under this, a step that went as predicted is followed by one with no damping.
+LIGHT_DAMPING = 2e-4
 # The rounding in the model's values, in eps of their terms.
 ROUNDING = 4
-# Steps in a row that lower the cost by no more than rounding can, after which a problem has stalled.
+# Steps in a row that lower the cost by no more than rounding, after which a problem has stalled.
 PATIENCE = 40
 # A round ends for a piece when no more than one in this many of its problems is still running.
 THINNED = 4
 # Values in a piece: for a compiler, which pays for empty places too, for eager code on a CPU,
 # and for that with automatic derivatives, whose operations each cost far more to start.
 COMPILED_PIECE, EAGER_PIECE, AUTOMATIC_PIECE = 2**14, 2**16, 2**18
-# The steps that a fit usually takes. One that takes more converges too unevenly for its last rate to
-# be trusted.
+# The steps that a fit usually takes. One that takes more converges too unevenly for its last rate
+# to be trusted.
 USUAL_STEPS = 8
 
 
@@ -196,12 +198,15 @@ def _step(
     good = accepted & (ratio > 0.25)
     wary = state.wary | state.bare & ~good
     bare = xp.where(
-        state.bare, good, quiet | close | ~wary & (ratio > 0.75) & accepted & (damping < 2e-4)
+        state.bare,
+        good,
+        quiet | close | ~wary & (ratio > 0.75) & accepted & (damping < LIGHT_DAMPING),
     )
     new = State(
         xp.where(accepted, trial, params), scale, first, found.probe,
         xp.where(damping < curve.model.eps**2, curve.model.eps**2, damping),
-        xp.where(accepted | state.bare, 2.0, 2 * state.growth), xp.where(accepted | state.bare, moved, state.moved),
+        xp.where(accepted | state.bare, 2.0, 2 * state.growth),
+        xp.where(accepted | state.bare, moved, state.moved),
         bare, wary, idle, steps, outcome,
     )  # fmt: skip
     if not backend.certainly(running):
@@ -210,8 +215,8 @@ def _step(
 
 
 def _verdict(
-    curve: Curve, params: Array, change: Array, norms: Array, most: Array, first: Array, fixed: Array | None,
-    floor: Array, perfect: Array, linear: Array,
+    curve: Curve, params: Array, change: Array, norms: Array, most: Array, first: Array,
+    fixed: Array | None, floor: Array, perfect: Array, linear: Array,
 ) -> Array:  # fmt: skip
     """The status where the steps have ended. They also end where a parameter has no effect left."""
     xp, root = curve.xp, curve.model.eps**0.5
@@ -280,9 +285,11 @@ def minimise(
 
     start = data.start + each(0.0)
     state = State(
-        start, each(0.0, length=order), each(0.0, length=order), xp.where(start == 0, 1.0, xp.abs(start)),
-        each(FIRST_DAMPING), each(2.0), each(math.inf), each(settings.near, xp.bool), each(False, xp.bool),
-        each(0, xp.int32), each(0, xp.int32), each(RUNNING, xp.int32),
+        params=start, scale=each(0.0, length=order), first=each(0.0, length=order),
+        probe=xp.where(start == 0, 1.0, xp.abs(start)), damping=each(FIRST_DAMPING),
+        growth=each(2.0), moved=each(math.inf), bare=each(settings.near, xp.bool),
+        wary=each(False, xp.bool), idle=each(0, xp.int32), steps=each(0, xp.int32),
+        status=each(RUNNING, xp.int32),
     )  # fmt: skip
 
     def rounds(rough: bool, state: State) -> State:

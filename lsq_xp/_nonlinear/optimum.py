@@ -118,7 +118,7 @@ def _statistics(
     if (missing := X.shape[-1] - X.shape[-2]) > 0:  # absent rows keep the problem tall
         X, y, weights = (
             join(backend, [a, backend.full((1, 1, missing, a.shape[-1]), 0.0, a.dtype)], -2)
-            for a in (X, y, weights)
+            for a in (X, y, xp.ones_like(y) if weights is None else weights)
         )
     residual = norm(backend, curve.residual(values), -1)[:, None, None, :]
     linear = marquardt.linear_options(options, model)

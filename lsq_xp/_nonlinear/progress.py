@@ -1,4 +1,4 @@
-"""A progress bar over a batch, for any library: the batch is run in parts along its longest axis."""
+"""A progress bar for any library: the batch is run in parts along its longest axis."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

@@ -32,7 +32,7 @@ def solve_definite(
 ) -> tuple[Array, Array]:
     """Solve a real system by Cholesky, holding only a triangle. Say where that can be trusted.
 
-    `panel(rows)` makes those rows from the diagonal on, and the column `extra` adds to the diagonal.
+    `panel(rows)` makes those rows from the diagonal on, and `extra` adds to the diagonal.
     """
     xp, order, dtype = backend.xp, right.shape[-2], right.dtype
     few = backend.compiles or backend.traits().kind == "gpu"
@@ -74,7 +74,8 @@ def solve_definite(
             )
         )
 
-    found, probed = [], []  # from the last block up
+    found: list[Array] = []  # from the last block up
+    probed = []
     for scale, lower, inverse, rest, solved in reversed(done):
         if found:
             solved = solved - backend.multiply(rest, xp.concat(found[::-1], axis=-2))

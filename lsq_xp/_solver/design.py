@@ -127,17 +127,16 @@ class Design:
     def average(self, values: Array, roots: Array) -> Array:
         """The mean of X or of y, weighted by the squares of `roots`."""
         backend = self.backend
-        share = square(backend, roots / nonzero(backend, norm(backend, roots)))
-        share = backend.cast(share, self.dtype)
-        if not self.primal:
-            blocks = spans(values.shape[-1], self.spans()[0].stop)
-            parts = [backend.inner(share, self.present(values[..., s])) for s in blocks]
-            return join(backend, parts, -1)
-        sums = (
-            backend.inner(share[..., s, :], self.present(values[..., s, :], s))
-            for s in self.spans()
-        )
-        return pairwise(operator.add, sums)
+        total = nonzero(backend, self.weight_root if roots is self.roots else norm(backend, roots))
+
+        def of_block(rows: slice, block: Array) -> Array:
+            share = backend.cast(square(backend, roots[..., rows, :] / total), self.dtype)
+            return backend.inner(share, self.present(block, rows))
+
+        if self.primal:
+            return pairwise(operator.add, (of_block(s, values[..., s, :]) for s in self.spans()))
+        blocks = spans(values.shape[-1], self.spans()[0].stop)
+        return join(backend, [of_block(ALL, values[..., s]) for s in blocks], -1)
 
     @cached_property
     def means(self) -> tuple[Array, Array]:

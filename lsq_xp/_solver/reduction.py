@@ -86,7 +86,7 @@ def combine(backend: Backend, first: Reduced, second: Reduced) -> Reduced:
 
 
 def as_problem(backend: Backend, reduced: Reduced) -> Problem:
-    """Rows of equal weight, still less the shifts, in which the intercept's column is ones again."""
+    """Rows of equal weight, still less the shifts, whose intercept's column is ones again."""
     xp, ones, rows = backend.xp, reduced.a[..., :1], reduced.a.shape[-2]
     size = norm(backend, ones)
     unit, level = ones / nonzero(backend, size), rows**-0.5

@@ -1,9 +1,10 @@
 """The formulas of the statistics, from the sums that the portable code or a kernel measured."""
 
+from functools import partial
 from typing import NamedTuple
 
 from lsq_xp._backends.base import Backend
-from lsq_xp._problem import Array, Options, Statistics
+from lsq_xp._problem import Array, Options, Statistics, tree_map
 from lsq_xp._solver.arrays import at_most, nonzero, norm, root
 from lsq_xp._solver.limits import SUM_NOISE, epsilon
 from lsq_xp._status import INVALID_DATA
@@ -44,8 +45,7 @@ def statistics(backend: Backend, options: Options, sums: Sums, status: Array) ->
 
     solved = status < INVALID_DATA
     dof = sums.count - sums.used - int(options.intercept)
-    # A penalised fit that nearly interpolates leaves a difference that is only rounding.
-    spare = solved & (dof > at_most(backend, sums.used * epsilon(options.bits) ** 0.5, 0.5))
+    spare = solved & _spare(backend, options, dof, sums.used)
     sigma = residual / xp.sqrt(xp.where(spare, dof, 1.0))
     known, scale = sums.known[..., :-1, :] & spare, sums.scale * sigma
     deviation = root(backend, xp.abs(backend.diagonal(sums.cov)))
@@ -86,3 +86,24 @@ def transformed(backend: Backend, stats: Statistics, scale: Array, matrix: Array
     return stats._replace(
         cov=xp.where(unknown, xp.nan, cov), stderr=xp.where(unknown, xp.nan, stderr)
     )
+
+
+def with_more_rows(
+    backend: Backend, options: Options, stats: Statistics, rows: Array
+) -> Statistics:
+    """The statistics of a problem with the same sums, but this many more rows. It may be fewer."""
+    xp, dof = backend.xp, stats.dof + rows
+    spare = _spare(backend, options, dof, backend.full((), stats.stderr.shape[-2], dof.dtype))
+    ratio = xp.where(spare, stats.dof, 1.0) / xp.where(spare, dof, 1.0)
+
+    def scaled(power: float, value: Array) -> Array:
+        return xp.where(spare, value * ratio**power, xp.nan)
+
+    errors = tree_map(partial(scaled, 0.5), (stats.sigma, stats.stderr, stats.intercept_stderr))
+    dof = xp.where(dof < 0, 0.0, dof)
+    return Statistics(stats.rss, dof, errors[0], stats.r2, scaled(1, stats.cov), *errors[1:])
+
+
+def _spare(backend: Backend, options: Options, dof: Array, used: Array) -> Array:
+    """A penalised fit that nearly interpolates leaves a difference that is only rounding."""
+    return dof > at_most(backend, used * epsilon(options.bits) ** 0.5, 0.5)
