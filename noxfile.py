@@ -55,7 +55,8 @@ def cuda(session):
         for name in ("libasan.so", "libstdc++.so")
     ]
     sanitizer = {"LD_PRELOAD": " ".join(libraries), "ASAN_OPTIONS": "detect_leaks=0"}
-    paths = "tests/cuda/test_kernel.py", *map(str, ROOT.glob("tests/test_*.py")), "tests/solver"
+    folders = "tests/solver", "tests/curves", "tests/nonlinear"
+    paths = "tests/cuda/test_kernel.py", *map(str, ROOT.glob("tests/test_*.py")), *folders
     session.run(
         "pytest", *PARALLEL, "--libraries=cupy-double", *paths, *session.posargs, env=sanitizer
     )

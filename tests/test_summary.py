@@ -129,3 +129,13 @@ def test_refusals():
     torch = needs("torch")
     with pytest.raises(TypeError, match="cannot be differentiated"):
         lsq.summarize(torch.eye(2, requires_grad=True), torch.ones(2))
+
+
+@pytest.mark.parametrize("kind", ["geometric", "one small", "kahan"])
+@pytest.mark.parametrize("k", [3, 1e2, 1e4, 1e8])
+@pytest.mark.parametrize(("residual", "alpha"), [(0, 0.0), (1e-2, 0.0), (1e-2, 1e-3)])
+def test_long_chunks_keep_the_contract(kind, k, residual, alpha):
+    rng = np.random.default_rng(0)
+    X = oracle.design(rng, 400, 4, k, kind)
+    y = oracle.target(rng, X, residual)
+    assert oracle.excess(X, y, in_chunks(X, y, 200).solve(alpha=alpha).coef, alpha=alpha) <= 1

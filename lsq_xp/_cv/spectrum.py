@@ -10,7 +10,7 @@ from typing import NamedTuple
 from lsq_xp._cv.folds import Group
 from lsq_xp._cv.held import Held
 from lsq_xp._problem import Array
-from lsq_xp._solver.arrays import join, nonzero, square
+from lsq_xp._solver.arrays import join, nonzero
 from lsq_xp._solver.limits import RANK_CUTOFF, epsilon, rank_cutoff
 from lsq_xp._status import INVALID_DATA, OK
 
@@ -71,14 +71,26 @@ def spectrum(held: Held, own: Factors, offsets: Array | None = None) -> Spectrum
         basis = factor / nonzero(backend, xp.max(xp.abs(factor), axis=(-2, -1), keepdims=True))
         inflation: Array = design.order
     else:
-        sizes = xp.sqrt(backend.total(square(backend, held.a))).mT
+        sizes = xp.sqrt(
+            backend.row_squares(held.a.mT)
+            if backend.differentiates((held.a,))
+            else backend.diagonal(held.gram)
+        )
         inflation = backend.total(backend.row_squares(backend.constant(factor * sizes)))
         basis = backend.multiply(held.a, factor)
         if (
             held.options.intercept
         ):  # its column, which also takes out what rounding left of the means
             unit = backend.cast(design.roots / nonzero(backend, design.weight_root), design.dtype)
-            basis = join(backend, [unit, basis - unit * backend.inner(unit, basis)], -1)
+            level = backend.inner(unit, basis)
+            shows = xp.any(
+                xp.abs(level) > RANK_CUTOFF * epsilon(design.bits) * inflation,
+                axis=-1,
+                keepdims=True,
+            )
+            basis = join(
+                backend, [unit, backend.when(shows, lambda: basis - unit * level, basis)], -1
+            )
             gains = xp.concat([xp.ones_like(gains[..., :1, :]), gains], axis=-2)
 
     bits = held.options.bits

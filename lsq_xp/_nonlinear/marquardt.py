@@ -161,7 +161,7 @@ def _step(
     remaining = moved * xp.where(rate < 0.1, 0.1, at_most(backend, rate / xp.abs(1 - rate), 10.0))
     remaining = xp.where(state.steps > USUAL_STEPS, xp.maximum(remaining, 2 * moved), remaining)
     small = promised <= tol + noise
-    at_floor = (rate > 0.9) & (quiet | ~accepted) & (moved <= tol**0.5)
+    at_floor = (rate > 0.9) & (state.idle > 1) & (quiet | ~accepted) & (moved <= tol**0.5)
     close = small & ((remaining <= tol) | at_floor)
     if not settings.near:
         close = close & ~pushed
@@ -306,7 +306,7 @@ def minimise(
     if model.slopes is None and settings.max_steps > 1:
         state = rounds(True, state)
         status = xp.where(state.status == OK, RUNNING, state.status)
-        state = state._replace(
-            status=status, bare=state.bare | (state.moved < settings.tol**0.5), idle=0 * state.idle
-        )
+        # The rough steps tended to another point, so their sizes say nothing of the next ones.
+        bare, moved = state.bare | (state.moved < settings.tol**0.5), each(math.inf)
+        state = state._replace(status=status, bare=bare, moved=moved, idle=0 * state.idle)
     return rounds(False, state)

@@ -169,6 +169,7 @@ FUNCTIONS = {
     "cupy.linalg.cholesky": _cholesky,
     "cupy.linalg.qr": _qr,
     "cupy.linalg.svd": _svd,
+    "cupy.linalg.eigh": lambda a: tuple(np.linalg.eigh(a)),
     "cupy.linalg.inv": np.linalg.inv,
     "cupyx.scipy.linalg.solve_triangular": _solve_triangular,
 }
