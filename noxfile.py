@@ -56,7 +56,9 @@ def cuda(session):
     ]
     sanitizer = {"LD_PRELOAD": " ".join(libraries), "ASAN_OPTIONS": "detect_leaks=0"}
     folders = "tests/solver", "tests/curves", "tests/nonlinear"
-    paths = "tests/cuda/test_kernel.py", *map(str, ROOT.glob("tests/test_*.py")), *folders
+    # Importing Dask loads the real CuPy, in place of the stand-in.
+    files = [str(path) for path in ROOT.glob("tests/test_*.py") if path.stem != "test_dask"]
+    paths = "tests/cuda/test_kernel.py", *files, *folders
     session.run(
         "pytest", *PARALLEL, "--libraries=cupy-double", *paths, *session.posargs, env=sanitizer
     )

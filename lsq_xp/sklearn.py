@@ -40,6 +40,7 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 raise ValueError(
                     f"{name}={value!r} is not supported by lsq_xp: it must be {listed}"
                 )
+        _refuse_masks(X=X, y=y, sample_weight=weights)
         if is_device_array(X) or is_device_array(y):
             X, y = validate_data(self, X, y, skip_check_array=True, reset=reset)
             y = (
@@ -64,9 +65,16 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _rows(self, X: Any) -> Array:
         check_is_fitted(self)
+        _refuse_masks(X=X)
         return validate_data(
             self, X, dtype=FLOATS, reset=False, skip_check_array=is_device_array(X)
         )
+
+
+def _refuse_masks(**arrays: Any) -> None:
+    for name, array in arrays.items():
+        if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
+            raise ValueError(f"{name} has masked entries. Drop those rows, or use lsq_xp.lstsq.")
 
 
 def _checked(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -81,6 +89,7 @@ def _checked(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
 
 def _each_target(solve: Callable[..., Any], y: Array, alpha: Any, *names: str) -> list[Array]:
     """These fields of a fit, with targets last. An `alpha` for each target makes them a batch."""
+    alpha = alpha if is_device_array(alpha) or np.isscalar(alpha) else np.asarray(alpha)
     if np.ndim(alpha) == 0 or tuple(np.shape(alpha)) == (1,):
         fit = solve(y, alpha if np.ndim(alpha) == 0 else alpha[0])
         return [fit, *(getattr(fit, name) for name in names)]
@@ -106,9 +115,9 @@ class _Linear(_Regressor):
     def predict(self, X: Any) -> Array:
         """Evaluate ``X @ coef_.T + intercept_``."""
         X, many = self._rows(X), self.coef_.ndim == 2
-        return (
-            predict_linear(X, self.coef_.mT if many else self.coef_, None, many) + self.intercept_
-        )
+        level = self.intercept_ if np.ndim(self.intercept_) == 0 or many else self.intercept_[0]
+        level = level if is_device_array(level) else np.broadcast_to(level, self.coef_.shape[:-1])
+        return predict_linear(X, self.coef_.mT if many else self.coef_, level, many)
 
 
 class _Penalised(_Linear):
@@ -202,7 +211,7 @@ class RidgeCV(_Linear):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Choose alpha, and fit all the rows with it."""
         X, y, weights = self._read(X, y, sample_weight)
-        alphas = self.alphas if np.ndim(self.alphas) else [self.alphas]
+        alphas = self.alphas if is_device_array(self.alphas) else np.atleast_1d(self.alphas)
         options = {"weights": weights, "intercept": self.fit_intercept}
         if self.cv is not None:
             if self.alpha_per_target:

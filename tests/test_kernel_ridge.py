@@ -62,7 +62,7 @@ def test_precomputed_callable_and_indefinite(lib):
     dual, level = dense(K[:-7], y, 1.0, weights)
     for kernel, given, asked in (
         ("precomputed", K[:-7], K[-7:]),
-        (lambda a, b: (a @ b.T - 1) ** 3, X, new),
+        (lambda a, b: (a @ b.mT - 1) ** 3, X, new),
     ):
         fit = lib.fit(lsq.kernel_ridge, given, y, kernel=kernel, weights=weights)
         assert_array_equal(fit.status, 0)
@@ -134,3 +134,19 @@ def test_a_count_of_centres_in_flat_memory():
 def test_wrong_calls(rows, options, message):
     with pytest.raises(ValueError, match=message):
         lsq.kernel_ridge(np.ones((rows, 2)), np.ones(rows), **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"centers": 30}, {"centers": 30, "alpha": 0}], ids=str)
+def test_float32_predictions_survive_huge_dual_coefficients(options):
+    X = np.linspace(0, 6, 400, dtype="f4")[:, None]
+    y = (np.sin(X[:, 0]) + 0.1 * np.random.default_rng(0).normal(size=400)).astype("f4")
+    fit = lsq.kernel_ridge(X, y, **{"alpha": 1e-6} | options)
+    assert (fit.dual_coef.dtype, fit.predict(X).dtype) == (y.dtype, y.dtype)
+    assert 0.09 < np.std(fit.predict(X) - y) < 0.1
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "linear"])
+def test_no_rows_predict_nan(kernel):
+    with pytest.warns(lsq.FitWarning, match="NO_DATA"):
+        fit = lsq.kernel_ridge(np.ones((0, 2)), np.ones(0), kernel=kernel, intercept=False)
+    assert_array_equal(fit.predict(np.ones((3, 2))), [np.nan] * 3)

@@ -102,3 +102,10 @@ def test_device_arrays_stay_where_they_are(lib, name):
 def test_an_unsupported_option_is_refused_by_name(model, name):
     with pytest.raises(ValueError, match=name):
         model.fit(*data())
+
+
+def test_masks_are_refused_and_alphas_are_read_by_position():
+    X, y, _ = data()
+    with pytest.raises(ValueError, match="y has masked entries"):
+        ours.Ridge().fit(X, np.ma.masked_less(y, 0))
+    assert ours.RidgeCV(pd.Series([1.0, 1e9], index=[1, 0]), cv=3).fit(X, y).alpha_ == 1

@@ -91,7 +91,8 @@ def _design(backend: Backend, basis: Basis, x: Array) -> Array:
     """The basis at x. A row is NaN or infinite if its x is, whatever the basis makes of that."""
     xp = backend.xp
     x = xp.asarray(x) if isinstance(x, np.ndarray) else x
-    found = [basis(x)] if callable(basis) else [function(x) for function in basis]
+    with backend.context():
+        found = [basis(x)] if callable(basis) else [function(x) for function in basis]
     read = Arguments(x=x, **{f"the result of basis[{i}]": own for i, own in enumerate(found)})
     names = list(read.arrays)[1:]
     for name in names:

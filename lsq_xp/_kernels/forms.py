@@ -26,7 +26,9 @@ class Solved(NamedTuple):
     dual: Array  # (P, Q, N, K), or a row for each centre
     intercept: Array
     status: Array
-    coef: Array | None = None  # of the embedding
+    # For predictions: the coefficients of the embedding or else the dual ones, then the intercept.
+    # They can be huge and cancel, so they keep the precision that they were solved in.
+    coef: Array | None = None
 
 
 def embedded(backend: Backend, options: Options, problem: Problem) -> Solved:
@@ -52,7 +54,8 @@ def embedded(backend: Backend, options: Options, problem: Problem) -> Solved:
         dual = (design.targets() - design.fitted(coef)) / nonzero(backend, alpha)
         dual = backend.when(alpha == 0, least_norm, dual)
     dual = xp.where(failed, xp.nan, dual * design.roots)
-    return Solved(dual, solution.intercept, solution.status, solution.coef)
+    both = xp.concat([solution.coef, solution.intercept], axis=-2)
+    return Solved(dual, solution.intercept, solution.status, xp.where(failed, xp.nan, both))
 
 
 def _screened(design: Design) -> tuple[Array, Array]:
@@ -88,12 +91,15 @@ def _cleaned(backend: Backend, options: Options, problem: Problem) -> tuple[Arra
 
 def _concluded(backend: Backend, options: Options, status: Array, found: Solved) -> Solved:
     xp = backend.xp
-    dual, intercept = (backend.cast(array, options.dtype) for array in found[:2])
-    finite = xp.all(xp.isfinite(dual), axis=-2, keepdims=True) & xp.isfinite(intercept)
+    level = found.intercept if options.intercept else xp.zeros_like(found.intercept)
+    both = xp.concat([found.dual, level], axis=-2)
+    rounded = backend.cast(both, options.dtype)
+    finite = xp.all(xp.isfinite(rounded), axis=-2, keepdims=True)
     own = xp.where(finite & (found.status != DOUBTFUL), found.status, INVALID_DATA)
     status = xp.where(status == OK, own, status)
-    dual, intercept = (xp.where(status >= INVALID_DATA, xp.nan, a) for a in (dual, intercept))
-    return Solved(dual, intercept if options.intercept else xp.zeros_like(intercept), status)
+    both, rounded = (xp.where(status >= INVALID_DATA, xp.nan, a) for a in (both, rounded))
+    level = rounded[..., -1:, :] if options.intercept else backend.cast(level, options.dtype)
+    return Solved(rounded[..., :-1, :], level, status, both)
 
 
 def exact(
@@ -109,9 +115,10 @@ def exact(
     found = backend.in_pieces(first, inputs, size)
 
     careful = backend.careful_bits(options.bits)
+    found = Solved(*(backend.cast(a, backend.floating(careful)) for a in found[:2]), found.status)  # type: ignore[call-arg]
     later = [partial(step, careful, False)] * (careful > options.bits)
     if LADDER_COPIES * rows**2 * careful // 8 <= backend.memory():
-        later.append(partial(step, options.bits, True))
+        later.append(partial(step, careful, True))
     for again in later:
         doubtful = xp.any((found.status == DOUBTFUL) & (status == OK), axis=(-2, -1))
         found = backend.mend(doubtful, partial(one_by_one, backend, again), inputs, found, size)
@@ -150,7 +157,8 @@ def _system(
             last = join(backend, [(border * roots).mT, xp.zeros_like(peak)], -1)
             matrix = join(backend, [join(backend, [matrix, border * roots], -1), last], -2)
             b = join(backend, [b, xp.zeros_like(b[..., :1, :])], -2)
-        solution = ladder.solve(backend, options._replace(intercept=False), Problem(matrix, b))
+        plain_fit = options._replace(dtype=X.dtype, bits=bits, intercept=False)
+        solution = ladder.solve(backend, plain_fit, Problem(matrix, b))
         dual, status = solution.coef[..., : design.rows, :], solution.status
         level = solution.coef[..., -1:, :] * (border if options.intercept else 0.0)
     else:

@@ -28,6 +28,8 @@ class Kernel(NamedTuple):
 
     def between(self, backend: Backend, a: Array, b: Array) -> Array:
         """The kernel of each row of `a` with each row of `b`."""
+        if 0 in (*a.shape, *b.shape):
+            return backend.multiply(a, b, (-1, -1))
         if isinstance(self.kind, Callback):
             return _called(backend, self.kind.function, a, b)
         if self.kind == "rbf":

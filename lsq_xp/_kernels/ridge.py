@@ -14,6 +14,7 @@ from lsq_xp._batch import Batch
 from lsq_xp._call import Call
 from lsq_xp._cost.choice import estimate, kernel_seconds
 from lsq_xp._cost.sizes import Sizes
+from lsq_xp._inputs import Arguments
 from lsq_xp._kernels import forms
 from lsq_xp._kernels.functions import NAMES, Kernel
 from lsq_xp._planning import SURELY_FITS, gigabytes
@@ -54,7 +55,7 @@ class KernelFit(Fit):
     intercept: Array
     status: Array
     method: str = field(metadata=STATIC)
-    _coef: Array | None = field(repr=False)  # of the embedding
+    _coef: Array = field(repr=False)  # as in `Solved`
     _support: Array | None = field(repr=False)
     _gamma: Array = field(repr=False)
     _coef0: Array = field(repr=False)
@@ -74,14 +75,17 @@ class KernelFit(Fit):
         -------
         array, shape (..., n) or (..., n, K)
         """
-        coef, many = self.dual_coef if self._coef is None else self._coef, self._many_targets
-        backend, options, arrays = read_rows(
-            X, self._columns, coef, many, intercept=self.intercept, support=self._support,
-            gamma=self._gamma, coef0=self._coef0,
-        )  # fmt: skip
-        form, core = Form(*self._form), (2, 1 + many, int(many), 2, 2, 2)
-        kind = _wrapped(backend, form.kind, arrays[0])
-        return backend.run(_predict, (options, form._replace(kind=None), kind, many), core, *arrays)
+        many = self._many_targets
+        backend, options, (X, _) = read_rows(X, self._columns, self.dual_coef, many)
+        own = self._coef, self._support, self._gamma, self._coef0
+        bits = min(
+            max(options.bits, Arguments(coef=self._coef).precision("coef")[1]),
+            backend.widest_bits(),
+        )
+        own = tree_map(lambda a: backend.asarray(a, backend.floating(bits)), own)
+        form, core = Form(*self._form), (2, 1 + many, 2, 2, 2)
+        static = options, bits, form._replace(kind=None), _wrapped(backend, form.kind, X), many
+        return backend.run(_predict, static, core, X, *own)
 
 
 def kernel_ridge(
@@ -276,18 +280,19 @@ def _fit(
         solved = solve(
             backend, options, Kernel(kind, form.degree, *settings), batch.problem, support
         )
-    coef = None if solved.coef is None else batch.vectors(solved.coef)
+    coef = solved.coef if rows or form.embedded else solved.coef[..., 1:, :]  # type: ignore[index]
+    coef = batch.vectors(coef)
     return forms.Solved(batch.first(solved.dual, rows), *map(batch.scalars, solved[1:3]), coef)  # type: ignore[call-arg]
 
 
 def _predict(
-    backend: Backend, options: Options, form: Form, kind: str | Callback, many: bool, X: Array,
-    coef: Array, intercept: Array, *others: Array,
+    backend: Backend, options: Options, bits: int, form: Form, kind: str | Callback, many: bool,
+    X: Array, *others: Array,
 ) -> Array:  # fmt: skip
-    xp, dtype = backend.xp, options.dtype
-    support, gamma, coef0 = tree_map(lambda a: backend.cast(a, dtype), others)
-    kernel = Kernel(kind, form.degree, gamma, coef0)
-    coef, intercept = (a if many else a[..., None] for a in (coef, intercept))
+    xp, dtype = backend.xp, backend.floating(bits)
+    coef, support, gamma, coef0 = tree_map(lambda a: backend.cast(a, dtype), others)
+    kernel, coef = Kernel(kind, form.degree, gamma, coef0), coef if many else coef[..., None]
+    coef, intercept = coef[..., :-1, :], coef[..., -1:, :]
 
     def of_rows(X: Array) -> Array:
         X = backend.cast(X, dtype)
@@ -297,10 +302,9 @@ def _predict(
             X = kernel.between(backend, X, support)
         elif not backend.certainly(xp.isfinite(X)):  # a missing row's column may hold NaN
             X = xp.where(xp.all(coef == 0, axis=-1, keepdims=True).mT, 0.0, X)
-        return product(backend, dtype, X, coef)
+        return backend.cast(product(backend, dtype, X, coef) + intercept, options.dtype)
 
     shapes = [a.shape[:-2] for a in (X, support, gamma, coef0) if a is not None]
     each = math.prod(np.broadcast_shapes(*shapes)) * coef.shape[-2]
     fitted = backend.in_blocks(of_rows, (X,), -2, backend.block() // max(4 * each, 1))
-    fitted = fitted + intercept[..., None, :]
     return fitted if many else fitted[..., 0]

@@ -15,6 +15,9 @@ from lsq_xp._solver.limits import gram_limits, in_range
 
 Variables = tuple[Array, ...]
 
+# A step leaves this share of the way to a bound, until only the second share of it is left.
+LEFT, NEAR = 0.2, 0.01
+
 
 class Model(NamedTuple):
     """Functions of x and of parameters with any leading axes. `slopes` also gets the values."""
@@ -82,7 +85,8 @@ class Curve:
             )
             other = xp.max(xp.where(finite, X, -xp.inf), axis=-2, keepdims=True)
             X = xp.where(finite, X, backend.constant(xp.where(other > -xp.inf, other, 1.0)))
-        self.x = tuple(X[:, 0, :, j] for j in range(X.shape[-1]))
+        series = slice(None) if X.shape[0] > 1 else 0  # a shared x has one axis, as in SciPy
+        self.x = tuple(X[series, 0, :, j] for j in range(X.shape[-1]))
         self.start, self.lower, self.upper = tree_map(partial(inward, backend), data[3:])
         self.limits = gram_limits(options.bits, options.bits, 0.0, inverse=False)
         self.size = self.norm(self.weighted(self.y))
@@ -103,6 +107,21 @@ class Curve:
         backend, squares = self.backend, self.backend.row_squares(values)
         extreme = ~in_range(squares, self.limits)
         return backend.when(extreme, partial(norm, backend, values, -1), self.xp.sqrt(squares))
+
+    def approached(self, params: Array, wanted: Array) -> Array:
+        """Within the bounds, and short of one that is still far: a model is often flat on it."""
+        if self.lower is None:
+            return wanted
+        xp, limits = self.xp, []
+        for bound in self.lower, self.upper:
+            finite = xp.isfinite(bound)
+            gap, first = (xp.where(finite, own - bound, 0.0) for own in (params, self.start))
+            limits.append(
+                xp.where(
+                    (first != 0) & (xp.abs(gap) > NEAR * xp.abs(first)), bound + LEFT * gap, bound
+                )
+            )
+        return xp.minimum(xp.maximum(wanted, limits[0]), limits[1])
 
     def clipped(self, params: Array) -> Array:
         if self.lower is None:

@@ -1,5 +1,6 @@
 """`curve_fit`: reading the call and the caller's model."""
 
+import contextlib
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -155,10 +156,10 @@ def curve_fit(
     assert start is not None
     _check_parameters(backend, start, limits)
 
-    example = np.empty((1, call.rows), f"float{options.bits}")
+    example = np.empty(call.rows, f"float{options.bits}")
     examples = (
         (example,) * call.columns if several else example,
-        *[example[:, :1]] * start.shape[-1],
+        *[np.empty((1, 1), example.dtype)] * start.shape[-1],
     )
     functions = [f and backend.callback(f, *examples) for f in (model, jac)]
     static = options, call.splits(), call.samples, *functions, several, steps, tol and float(tol)
@@ -256,19 +257,41 @@ def _fit(
     traced = function.traced or (jac is not None and jac.traced)
 
     def solve(data: Data) -> optimum.Optimum:
-        model = Model(values, slopes, epsilon(options.bits))
-        if options.bits == 64 and not backend.compiles and backend.concrete(data.y):
-            few = tree_map(lambda a: backend.constant(a[: min(TRIED, a.shape[0]), ...]), data)
-            model = model._replace(eps=differences.model_eps(Curve(backend, options, model, few)))
-        if backend.automatic and not backend.compiles:  # only its values show what it closes over
-            few = tree_map(lambda a: backend.constant(a[:1, ...]), data)
-            curve = Curve(backend, options, model, few)
-            closes = backend.differentiates((curve.values(curve.start),))
-        else:
-            closes = traced
+        model, closes = Model(values, slopes, epsilon(options.bits)), traced
+        if not backend.compiles and backend.concrete(data.y):
+            model, closes = _tried(backend, options, model, tree_map(backend.constant, data))
+        elif not backend.compiles:
+            closes = True
         settings = Settings(steps, tol or optimum.default_tol(model.eps))
         return optimum.find(backend, options, model, settings, data, traced=closes)
 
     X, y, weights, _ = batch.problem
     found = one_by_one(backend, solve, Data(y, X, weights, *batch.extras))
     return ParameterFit(**fields(batch, samples, found))
+
+
+def _tried(backend: Backend, options: Options, model: Model, data: Data) -> tuple[Model, bool]:
+    """Try a model on a few problems: for its precision, and for what it closes over."""
+
+    def among(first: int, stop: int) -> Curve:
+        own = tree_map(
+            lambda a: a if a.shape[0] == 1 else a[first : min(stop, a.shape[0]), ...], data
+        )
+        return Curve(backend, options, model, own)
+
+    xp, few = backend.xp, among(0, TRIED)
+    values = few.values(few.start)
+    if data.X.shape[0] > 1:
+        alone, together = among(1, 2), values[1:2, ...]
+        with contextlib.suppress(IndexError):
+            found = model.values(tuple(x[None, ...] for x in alone.x), alone.start)
+            if not xp.any(xp.abs(found - together) > 1e-3 * xp.max(xp.abs(together))):
+                together = None
+        if together is not None:
+            raise ValueError(
+                "x has batch axes, and model mixes its series, as x[0] does. Index samples as "
+                "x[..., :1], and pass several variables as a tuple of arrays."
+            )
+    if options.bits == 64:
+        model = model._replace(eps=differences.model_eps(few))
+    return model, backend.differentiates((values,))

@@ -66,7 +66,16 @@ def jacobian(
     if curve.model.slopes is None:
         return (differences.forward if rough else differences.central)(curve, params, values, probe)
     columns = curve.weighted(curve.model.slopes(curve.x, params, values))
-    return Jacobian(columns, curve.norm(columns), probe, curve.size == curve.size)
+    backend, xp, norms = curve.backend, curve.xp, curve.norm(columns)
+
+    def mended() -> Array:  # as for 0 ** p, where the chain rule meets zero times infinity
+        rough = differences.forward(curve, params, values, probe).columns
+        return xp.where(xp.isfinite(columns), columns, backend.constant(rough))
+
+    broken = ~xp.isfinite(norms) & xp.isfinite(curve.size)
+    whole = backend.when(broken, mended, columns)
+    norms = backend.when(broken, partial(curve.norm, whole), norms)
+    return Jacobian(whole, norms, probe, curve.size == curve.size)
 
 
 def linear_options(options: Options, model: Model) -> Options:
@@ -143,7 +152,9 @@ def _step(
             xp.where(pushed, noise + 4 * params.shape[0] ** 2 * tol, noise),
             quiet & ~pushed,
         )
-    trial = curve.clipped(xp.where(running & xp.isfinite(change), params + change, params))
+    trial = curve.approached(
+        params, xp.where(running & xp.isfinite(change), params + change, params)
+    )
     expected = promised
     if fixed is not None:
         left = curve.norm(residual - xp.sum(columns * ((trial - params) * scale), axis=0))
@@ -184,7 +195,6 @@ def _step(
             scale,
             first,
             fixed,
-            floor,
             perfect,
             linear,
         )
@@ -216,15 +226,19 @@ def _step(
 
 def _verdict(
     curve: Curve, params: Array, change: Array, norms: Array, most: Array, first: Array,
-    fixed: Array | None, floor: Array, perfect: Array, linear: Array,
+    fixed: Array | None, perfect: Array, linear: Array,
 ) -> Array:  # fmt: skip
     """The status where the steps have ended. They also end where a parameter has no effect left."""
     xp, root = curve.xp, curve.model.eps**0.5
     size, began = xp.abs(params), xp.abs(curve.start)
     larger = xp.maximum(size, began)
     # Its whole effect is lost in rounding, or nearly so while it still moves.
-    effect = norms * larger * xp.where(xp.abs(change) > 1e-3 * larger, 1e-4, xp.ones_like(size))
-    faint = (effect <= floor) & ((began > 0) | (norms <= root * most))
+    effect = (
+        norms * larger * xp.where(xp.abs(change) > 1e-3 * larger, root**0.5, xp.ones_like(size))
+    )
+    faint = (effect <= ROUNDING * curve.model.eps * curve.size) & (
+        (began > 0) | (norms <= root * most)
+    )
     faint = faint if fixed is None else faint & ~fixed
     deficient = linear == RANK_DEFICIENT
     away = faint & (~perfect | (size > 1.01 * began) & (began > 0)) | deficient & (

@@ -69,6 +69,13 @@ def _newton(
     params = xp.where(xp.isfinite(params), params, 1.0)
     assert model.slopes is not None
     slopes, free = model.slopes, (ok > 0) & (params == params)
+    # A sample whose slopes are zero times infinity does not depend on the parameters.
+    regular = xp.all(xp.isfinite(slopes(curve.x, params, curve.values(params))), axis=0)
+    if not backend.certainly(regular := regular[:, None, :, None]):
+        data = data._replace(X=xp.where(regular, data.X, xp.nan))
+        curve = Curve(
+            backend, options, model, _only(backend, regular & (outward(backend, ok) > 0), data)
+        )
     if curve.lower is not None:  # a parameter at a bound follows the bound
         free = free & (params > curve.lower) & (params < curve.upper)
         params = xp.where(params <= curve.lower, curve.lower, params)

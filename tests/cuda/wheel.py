@@ -32,6 +32,9 @@ def check(dotted, positional, keywords):
         assert (positional, keywords) == (2, [])
         assert "(str code, str name," in found.__doc__
         assert "(self, grid, block, args, \\*, shared_mem=0)" in found.__call__.__doc__
+    elif found is cupy.cuda.runtime.getDeviceProperties:  # compiled, with no signature
+        assert (positional, keywords) == (1, [])
+        assert "(int device)" in found.__doc__
     elif positional is not None:
         inspect.signature(found).bind(*range(positional), **dict.fromkeys(keywords))
 

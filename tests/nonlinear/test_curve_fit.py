@@ -259,3 +259,40 @@ def test_nist(shared, library, units):
     assert min(run[2] for run in good) >= 4
     # The residuals of Lanczos1 are the rounding of its data.
     assert all(run[3] >= (2 if run[0] == "Lanczos1" else 5) for run in good)
+
+
+def test_a_model_that_indexes_x():
+    def model(x, a, b):
+        return a * x + b * np.exp(x[0] - x)
+
+    assert_allclose(lsq.curve_fit(model, X, model(X, 3, 2), [1, 1]).params, [3, 2])
+    for wrong in model, lambda x, a, b: a * x[0] + b * x[1]:
+        with pytest.raises(ValueError, match="mixes its series"):
+            lsq.curve_fit(wrong, np.stack([X, X / 2]), X, [1, 1])
+
+
+def test_float32_peaks_far_from_zero(lib):
+    x = np.linspace(6550, 6576, 60)
+    y = peak(x, 30, 6563, 2, 1) + np.random.default_rng(0).normal(size=(100, 60))
+    right = lsq.curve_fit(peak, x, y, [20, 6562, 3, 0.5], stats=True)
+    fit = lib.fit(lsq.curve_fit, peak, x.astype("f4"), y.astype("f4"), [20, 6562, 3, 0.5])
+    assert_array_equal(fit.status, 0)
+    assert (abs(fit.params - right.params) < 0.1 * right.stats.stderr).all()
+
+
+@pytest.mark.parametrize("p0", [[1, 5, 1], [1, 1, 1]])
+def test_a_first_step_does_not_land_where_the_model_is_flat(p0):
+    def decay(x, a, t, c):
+        return a * np.exp(-x / t) + c
+
+    y = decay(X + 5, 5, 0.8, 0.3) + 0.2 * np.random.default_rng(0).normal(size=(50, 40))
+    fits = [lsq.curve_fit(decay, X + 5, y, p, bounds=(1e-6, np.inf)) for p in (p0, [5, 0.8, 0.3])]
+    assert_allclose(fits[0].params, fits[1].params, rtol=1e-6)
+
+
+def test_a_derivative_that_is_zero_times_infinity(lib):
+    def stretched(x, a, t, b):
+        return a * space(x).exp(-((x / t) ** b))
+
+    fit = lib.fit(lsq.curve_fit, stretched, X + 5, stretched(X + 5, 5, 2, 0.7), [4, 1, 0.8])
+    assert_allclose([*fit.params, fit.status], [5, 2, 0.7, 0])
