@@ -6,7 +6,8 @@ from lsq_xp._curves.basis import BasisFit, basis_fit
 from lsq_xp._curves.fourier import FourierFit, fourier_fit
 from lsq_xp._curves.polynomial import PolynomialFit, polynomial_fit
 from lsq_xp._cv.ridge import RidgeCVFit, ridge_cv
-from lsq_xp._kernels.ridge import KernelFit, kernel_ridge
+from lsq_xp._kernels.result import KernelFit
+from lsq_xp._kernels.ridge import kernel_ridge
 from lsq_xp._linear import lstsq, pinv
 from lsq_xp._nonlinear.fit import CurveFit, curve_fit
 from lsq_xp._nonlinear.laws import LawFit, exponential_fit, power_fit

@@ -1,10 +1,9 @@
-"""`kernel_ridge`: reading the call, choosing a form, and predicting."""
+"""`kernel_ridge`: reading the call, and choosing a form."""
 
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,78 +13,16 @@ from lsq_xp._batch import Batch
 from lsq_xp._call import Call
 from lsq_xp._cost.choice import estimate, kernel_seconds
 from lsq_xp._cost.sizes import Sizes
-from lsq_xp._inputs import Arguments
 from lsq_xp._kernels import forms
 from lsq_xp._kernels.functions import NAMES, Kernel
+from lsq_xp._kernels.result import Form, KernelFit, wrapped
 from lsq_xp._planning import SURELY_FITS, gigabytes
-from lsq_xp._prediction import product, read_rows
-from lsq_xp._problem import Array, Options, natural_method, tree_map
-from lsq_xp._results import STATIC, Fit
+from lsq_xp._problem import Array, Options, natural_method
 from lsq_xp._solver.arrays import nonzero
 
 # The exact form holds half of the kernel matrix, and its panels a little more. A compiler may
 # keep several copies.
 HELD, HELD_COMPILED = 0.65, 2.0
-
-
-class Form(NamedTuple):
-    """All of a kernel and its solution that is not an array."""
-
-    kind: Any
-    degree: float
-    embedded: bool = False
-    constant: bool = False  # the embedding keeps its constant feature
-    padded: bool = False  # coef0 is not zero
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class KernelFit(Fit):
-    """The result of `kernel_ridge`. With K targets, each array has a last axis of length K.
-
-    Attributes
-    ----------
-    dual_coef : array, shape (..., N)
-        The weight of each row's kernel function, or with `centers` each centre's.
-    intercept, status : array, shape (...)
-    method : {"primal", "dual"}
-        "primal" if it was solved on a finite embedding, or on centres.
-    """
-
-    dual_coef: Array
-    intercept: Array
-    status: Array
-    method: str = field(metadata=STATIC)
-    _coef: Array = field(repr=False)  # as in `Solved`
-    _support: Array | None = field(repr=False)
-    _gamma: Array = field(repr=False)
-    _coef0: Array = field(repr=False)
-    _form: tuple[Any, ...] = field(metadata=STATIC, repr=False)
-    _columns: int = field(metadata=STATIC, repr=False)
-    _many_targets: bool = field(metadata=STATIC, repr=False)
-
-    def predict(self, X: Any) -> Array:
-        """Evaluate the fitted functions, a block of rows at a time.
-
-        Parameters
-        ----------
-        X : array, shape (..., n, M)
-            For a precomputed kernel, its values against the training rows, (..., n, N).
-
-        Returns
-        -------
-        array, shape (..., n) or (..., n, K)
-        """
-        many = self._many_targets
-        backend, options, (X, _) = read_rows(X, self._columns, self.dual_coef, many)
-        own = self._coef, self._support, self._gamma, self._coef0
-        bits = min(
-            max(options.bits, Arguments(coef=self._coef).precision("coef")[1]),
-            backend.widest_bits(),
-        )
-        own = tree_map(lambda a: backend.asarray(a, backend.floating(bits)), own)
-        form, core = Form(*self._form), (2, 1 + many, 2, 2, 2)
-        static = options, bits, form._replace(kind=None), _wrapped(backend, form.kind, X), many
-        return backend.run(_predict, static, core, X, *own)
 
 
 def kernel_ridge(
@@ -161,7 +98,7 @@ def kernel_ridge(
         call.many,
         call.splits(),
         form._replace(kind=None),
-        _wrapped(backend, form.kind, arrays[0]),
+        wrapped(backend, form.kind, arrays[0]),
     )
     solved = backend.run(_fit, static, (0, 0, 2, *call.core), gamma, coef0, centres, *arrays)
     call.report(solved.status)
@@ -236,13 +173,6 @@ def _choose(call: Call, form: Form, coef0: Any) -> Form:
     return form
 
 
-def _wrapped(backend: Backend, kind: Any, X: Array) -> str | Callback:
-    if not callable(kind):
-        return kind
-    example = np.empty((2, X.shape[-1]), f"float{backend.default_bits()}")
-    return backend.callback(kind, example, example)
-
-
 def _finite_rows(backend: Backend, options: Options, X: Array) -> Array:
     """A copy, with the mean of the finite rows in place of each other row."""
     xp, X = backend.xp, backend.cast(X, options.dtype)
@@ -283,28 +213,3 @@ def _fit(
     coef = solved.coef if rows or form.embedded else solved.coef[..., 1:, :]  # type: ignore[index]
     coef = batch.vectors(coef)
     return forms.Solved(batch.first(solved.dual, rows), *map(batch.scalars, solved[1:3]), coef)  # type: ignore[call-arg]
-
-
-def _predict(
-    backend: Backend, options: Options, bits: int, form: Form, kind: str | Callback, many: bool,
-    X: Array, *others: Array,
-) -> Array:  # fmt: skip
-    xp, dtype = backend.xp, backend.floating(bits)
-    coef, support, gamma, coef0 = tree_map(lambda a: backend.cast(a, dtype), others)
-    kernel, coef = Kernel(kind, form.degree, gamma, coef0), coef if many else coef[..., None]
-    coef, intercept = coef[..., :-1, :], coef[..., -1:, :]
-
-    def of_rows(X: Array) -> Array:
-        X = backend.cast(X, dtype)
-        if form.embedded:
-            X = kernel.embed(backend, X, *form[3:])
-        elif support is not None:
-            X = kernel.between(backend, X, support)
-        elif not backend.certainly(xp.isfinite(X)):  # a missing row's column may hold NaN
-            X = xp.where(xp.all(coef == 0, axis=-1, keepdims=True).mT, 0.0, X)
-        return backend.cast(product(backend, dtype, X, coef) + intercept, options.dtype)
-
-    shapes = [a.shape[:-2] for a in (X, support, gamma, coef0) if a is not None]
-    each = math.prod(np.broadcast_shapes(*shapes)) * coef.shape[-2]
-    fitted = backend.in_blocks(of_rows, (X,), -2, backend.block() // max(4 * each, 1))
-    return fitted if many else fitted[..., 0]

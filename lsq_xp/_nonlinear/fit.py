@@ -1,6 +1,5 @@
-"""`curve_fit`: reading the call and the caller's model."""
+"""`curve_fit`: reading the call, and its result."""
 
-import contextlib
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,17 +14,16 @@ from lsq_xp._backends.base import Backend, Callback
 from lsq_xp._batch import Batch, one_by_one
 from lsq_xp._curves.series import Samples, Series, SeriesFit, Several, adopted
 from lsq_xp._lazy import takes_dask
-from lsq_xp._nonlinear import differences, optimum
-from lsq_xp._nonlinear.curve import Curve, Data, Model, Variables, automatic_slopes, unstacked
+from lsq_xp._nonlinear import optimum
+from lsq_xp._nonlinear.curve import Data, Model, automatic_slopes
 from lsq_xp._nonlinear.marquardt import Settings
 from lsq_xp._nonlinear.progress import run_in_parts
+from lsq_xp._nonlinear.user_model import given_slopes, model_values, tried
 from lsq_xp._problem import Array, Options, tree_map
 from lsq_xp._results import STATIC, Stats
 from lsq_xp._solver.limits import epsilon
 
 MAX_STEPS = 1000
-# The problems on which a model is tried, to see whether it computes in float32.
-TRIED = 4
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -81,7 +79,7 @@ class CurveFit(ParameterFit):
         x, own = tuple(X[..., j] for j in range(X.shape[-1])), range(params.shape[-1])
         listed = [params[..., j : j + 1] for j in own]
         with backend.context():
-            return _values(backend, options, self._model, self._several, x, listed)
+            return model_values(backend, options, self._model, self._several, x, listed)
 
 
 @takes_dask("series")
@@ -199,48 +197,6 @@ def _check_parameters(backend: Backend, start: Array, limits: list[Array]) -> No
             raise ValueError(f"bounds must have lower <= upper, got {limits[0]} and {limits[1]}")
 
 
-def _shaped(
-    backend: Backend, options: Options, name: str, found: Any, shape: tuple[int, ...]
-) -> Array:
-    if isinstance(found, int | float):
-        return backend.full(shape, found, options.dtype)
-    if hasattr(found, "dtype") and (found.dtype == options.dtype and found.shape == shape):
-        return found
-    own = tuple(getattr(found, "shape", ()))
-    fits = len(own) <= len(shape) and all(
-        a in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False)
-    )
-    if not (hasattr(found, "dtype") and fits) or backend.is_complex(found.dtype):
-        raise ValueError(
-            f"{name} must return real values that broadcast to {shape}, given x of (..., N) and "
-            f"parameters of (..., 1), but returned {getattr(found, 'dtype', type(found).__name__)} "
-            f"of shape {own}"
-        )
-    return backend.xp.broadcast_to(backend.cast(found, options.dtype), shape)
-
-
-def _values(
-    backend: Backend, options: Options, model: Callable[..., Array], several: bool, x: Variables,
-    params: Array,
-) -> Array:  # fmt: skip
-    own = unstacked(params)
-    shape = np.broadcast_shapes(x[0].shape, own[0].shape)
-    return _shaped(backend, options, "model", model(x if several else x[0], *own), shape)
-
-
-def _slopes(
-    backend: Backend, options: Options, jac: Callable[..., Any], several: bool, x: Variables,
-    params: Array, _: Array,
-) -> Array:  # fmt: skip
-    xp, own = backend.xp, unstacked(params)
-    found, shape = jac(x if several else x[0], *own), np.broadcast_shapes(x[0].shape, own[0].shape)
-    if not isinstance(found, list | tuple):
-        return xp.moveaxis(_shaped(backend, options, "jac", found, (*shape, len(own))), -1, 0)
-    if len(found) != len(own):
-        raise ValueError(f"jac must return {len(own)} derivatives, but returned {len(found)}")
-    return xp.stack([_shaped(backend, options, "jac", column, shape) for column in found])
-
-
 def _fit(
     backend: Backend, options: Options, split: bool, samples: Samples, function: Callback,
     jac: Callback | None, several: bool, steps: int, tol: float | None, *arrays: Array,
@@ -250,16 +206,16 @@ def _fit(
     if lower is not None:
         start = xp.where(lower <= upper, xp.minimum(xp.maximum(start, lower), upper), xp.nan)
     batch = Batch.of(backend, options, False, True, *arrays[:5], start, lower, upper)
-    values = partial(_values, backend, options, function.function, several)
+    values = partial(model_values, backend, options, function.function, several)
     slopes = partial(automatic_slopes, backend, values) if backend.automatic else None
     if jac is not None:
-        slopes = partial(_slopes, backend, options, jac.function, several)
+        slopes = partial(given_slopes, backend, options, jac.function, several)
     traced = function.traced or (jac is not None and jac.traced)
 
     def solve(data: Data) -> optimum.Optimum:
         model, closes = Model(values, slopes, epsilon(options.bits)), traced
         if not backend.compiles and backend.concrete(data.y):
-            model, closes = _tried(backend, options, model, tree_map(backend.constant, data))
+            model, closes = tried(backend, options, model, tree_map(backend.constant, data))
         elif not backend.compiles:
             closes = True
         settings = Settings(steps, tol or optimum.default_tol(model.eps))
@@ -268,30 +224,3 @@ def _fit(
     X, y, weights, _ = batch.problem
     found = one_by_one(backend, solve, Data(y, X, weights, *batch.extras))
     return ParameterFit(**fields(batch, samples, found))
-
-
-def _tried(backend: Backend, options: Options, model: Model, data: Data) -> tuple[Model, bool]:
-    """Try a model on a few problems: for its precision, and for what it closes over."""
-
-    def among(first: int, stop: int) -> Curve:
-        own = tree_map(
-            lambda a: a if a.shape[0] == 1 else a[first : min(stop, a.shape[0]), ...], data
-        )
-        return Curve(backend, options, model, own)
-
-    xp, few = backend.xp, among(0, TRIED)
-    values = few.values(few.start)
-    if data.X.shape[0] > 1:
-        alone, together = among(1, 2), values[1:2, ...]
-        with contextlib.suppress(IndexError):
-            found = model.values(tuple(x[None, ...] for x in alone.x), alone.start)
-            if not xp.any(xp.abs(found - together) > 1e-3 * xp.max(xp.abs(together))):
-                together = None
-        if together is not None:
-            raise ValueError(
-                "x has batch axes, and model mixes its series, as x[0] does. Index samples as "
-                "x[..., :1], and pass several variables as a tuple of arrays."
-            )
-    if options.bits == 64:
-        model = model._replace(eps=differences.model_eps(few))
-    return model, backend.differentiates((values,))
