@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from lsq_xp._backends.base import Backend
@@ -21,7 +20,7 @@ from lsq_xp._problem import (
 )
 from lsq_xp._results import Stats
 from lsq_xp._solver import ladder
-from lsq_xp._solver.arrays import join, real
+from lsq_xp._solver.arrays import padded, real
 from lsq_xp._solver.design import Design
 
 # One series with more samples than this is embedded a block at a time. The kernels for batches,
@@ -83,14 +82,9 @@ def solve_embedded(
     if rows < columns:  # too few points leave a curve undetermined, as absent rows would
         ones = backend.full((1, 1, rows, 1), 1.0, backend.floating(options.bits))
         weights = ones if problem.weights is None else problem.weights
-        X, y, weights = tree_map(partial(_extended, backend, columns), (*problem[:2], weights))
+        X, y, weights = (padded(backend, a, columns) for a in (*problem[:2], weights))
         problem = Problem(X, y, weights, problem.alpha)
     return ladder.solve(backend, options, problem)
-
-
-def _extended(backend: Backend, rows: int, array: Array) -> Array:
-    zeros = backend.full((1, 1, rows - array.shape[-2], array.shape[-1]), 0, array.dtype)
-    return join(backend, [array, zeros], -2)
 
 
 def extent(backend: Backend, x: Array, usable: Array | None) -> tuple[Array, Array]:

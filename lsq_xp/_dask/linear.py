@@ -14,6 +14,7 @@ from lsq_xp._call import check_shapes, read_alpha
 from lsq_xp._checks import quietly
 from lsq_xp._dask.blocks import Operand, as_arrays, each_block, lazy, tiny
 from lsq_xp._inputs import Arguments
+from lsq_xp._prediction import predict_linear
 from lsq_xp._problem import Array, natural_method
 from lsq_xp._results import LinearFit
 from lsq_xp._solver.householder import long_qr
@@ -159,10 +160,6 @@ def _by_columns(
     return dataclasses.replace(small, coef=coef, rank=rank, method=example.method)
 
 
-def _predicted(many: bool, X: Array, coef: Array, intercept: Array) -> Array:
-    return LinearFit(coef, intercept, None, None, None, "", many).predict(X)
-
-
 def predict_rows(function: Any, self: LinearFit, X: Any) -> da.Array:
     many = self._many_targets
     operands = {
@@ -171,5 +168,5 @@ def predict_rows(function: Any, self: LinearFit, X: Any) -> da.Array:
         "intercept": Operand(lazy("intercept", self.intercept), "k" * many),
     }
     _checks.matrix("X", operands["X"].array.shape)
-    example = _predicted(many, **tiny(operands, n=1))
-    return as_arrays(each_block(partial(_predicted, many), operands, "n"), example)
+    predict = partial(predict_linear, many=many)
+    return as_arrays(each_block(predict, operands, "n"), predict(**tiny(operands, n=1)))

@@ -8,7 +8,7 @@ from lsq_xp._nonlinear import marquardt
 from lsq_xp._nonlinear.curve import Curve, Data, Model, inward, outward
 from lsq_xp._problem import Array, Options, Problem, Statistics, tree_map
 from lsq_xp._solver import ladder
-from lsq_xp._solver.arrays import join, nonzero, norm
+from lsq_xp._solver.arrays import nonzero, norm, padded
 from lsq_xp._solver.limits import epsilon
 from lsq_xp._status import INVALID_DATA, NO_DATA, OK
 
@@ -122,9 +122,9 @@ def _statistics(
         backend, curve.roots
     )
     X, y, weights = outward(backend, columns).mT, curve.y[:, None, :, None], curve.design.weights
-    if (missing := X.shape[-1] - X.shape[-2]) > 0:  # absent rows keep the problem tall
+    if (count := X.shape[-1]) > X.shape[-2]:  # absent rows keep the problem tall
         X, y, weights = (
-            join(backend, [a, backend.full((1, 1, missing, a.shape[-1]), 0.0, a.dtype)], -2)
+            padded(backend, a, count)
             for a in (X, y, xp.ones_like(y) if weights is None else weights)
         )
     residual = norm(backend, curve.residual(values), -1)[:, None, None, :]

@@ -53,6 +53,14 @@ def join(backend: Backend, arrays: list[Array], axis: int) -> Array:
     return backend.xp.concat(arrays, axis=axis)
 
 
+def padded(backend: Backend, array: Array, rows: int) -> Array:
+    """With rows of zeros below, up to `rows` in all."""
+    if array.shape[-2] == rows:
+        return array
+    zeros = backend.full((1, 1, rows - array.shape[-2], array.shape[-1]), 0, array.dtype)
+    return join(backend, [array, zeros], -2)
+
+
 def at_most(backend: Backend, a: Array, bound: float) -> Array:
     return backend.xp.where(a > bound, bound, a)
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array, Problem, Solution, pairwise, spans
-from lsq_xp._solver.arrays import join, nonzero, norm, solve_small
+from lsq_xp._solver.arrays import join, nonzero, norm, padded, solve_small
 from lsq_xp._solver.cholesky import constrain
 from lsq_xp._solver.design import Design
 from lsq_xp._solver.householder import long_qr
@@ -164,14 +164,7 @@ def _solve_as_tall(design: Design, inputs: tuple[Array, ...]) -> Solution:
     X, y, weights, alpha, factor, known = inputs
     if weights is None:
         weights = backend.full((1, 1, design.rows, 1), 1.0, design.real_dtype)
-    X, y, weights = (
-        join(
-            backend,
-            [a, backend.full((1, 1, design.columns - design.rows, a.shape[-1]), 0, a.dtype)],
-            -2,
-        )
-        for a in (X, y, weights)
-    )
+    X, y, weights = (padded(backend, a, design.columns) for a in (X, y, weights))
     options = design.options._replace(factor=False, stats=False)
     solution = _solve_tall(Design(backend, options, Problem(X, y, weights, alpha), design.bits))
     if factor is not None:  # the wide factor is right only if the rank was truly lost

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array, Options, Problem, pairwise, spans, tree_map
-from lsq_xp._solver.arrays import join, nonzero, norm, real, square, sum_squares
+from lsq_xp._solver.arrays import join, nonzero, norm, padded, real, square, sum_squares
 from lsq_xp._solver.design import Design
 from lsq_xp._solver.householder import long_qr
 from lsq_xp._solver.limits import epsilon, gram_limits, in_range
@@ -45,10 +45,10 @@ def rotate(backend: Backend, a: Array, b: Array) -> tuple[Array, Array]:
     else:
         finite = xp.all(xp.isfinite(b), axis=-2, keepdims=True)
         both = join(backend, [a, xp.where(finite, b, 0.0)], -1)
-        both = _padded(backend, long_qr(backend, both, basis=False)[1], both.shape[-1])
+        both = padded(backend, long_qr(backend, both, basis=False)[1], both.shape[-1])
         r, right = both[..., :order, :order], xp.where(finite, both[..., order:], xp.nan)
         along, rest = right[..., :order, :], norm(backend, right[..., order:, :])
-    return _padded(backend, r, order + 1), join(backend, [_padded(backend, along, order), rest], -2)
+    return padded(backend, r, order + 1), join(backend, [padded(backend, along, order), rest], -2)
 
 
 def _by_products(backend: Backend, a: Array, b: Array) -> tuple[Array, Array, Array] | None:
@@ -95,13 +95,6 @@ def _by_products(backend: Backend, a: Array, b: Array) -> tuple[Array, Array, Ar
     more, size = backend.multiply(back, backend.inner(a, left)), norm(backend, left)
     rest = 1 - sum_squares(backend, more / nonzero(backend, size))
     return r, backend.multiply(r, coef) + more, size * xp.sqrt(xp.where(rest < 0, 0.0, rest))
-
-
-def _padded(backend: Backend, array: Array, rows: int) -> Array:
-    if array.shape[-2] == rows:
-        return array
-    zeros = backend.full((1, 1, rows - array.shape[-2], array.shape[-1]), 0.0, array.dtype)
-    return join(backend, [array, zeros], -2)
 
 
 def reduce_block(
