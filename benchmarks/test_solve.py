@@ -4,8 +4,16 @@ import numpy as np
 import pytest
 
 from benchmarks.contenders import CONTENDERS, ours
-from benchmarks.workloads import CONDITIONS, LARGE, SMALL_BATCHES, Workload, arrays, check
-from lsq_xp._calibration import fastest
+from benchmarks.workloads import (
+    CONDITIONS,
+    LARGE,
+    SMALL_BATCHES,
+    Workload,
+    arrays,
+    check,
+    floor_seconds,
+    gram_products,
+)
 
 QUICK = [(2_000, 16, 3), (2_000, 40)]
 
@@ -18,26 +26,12 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("workload", workloads, ids=str, scope="module")
 
 
-@pytest.fixture(scope="module")
-def floor():
-    """The larger of reading the data once, and of forming and factoring the Gram matrix, in ms."""
-    long, square = np.ones((2**12, 2**14)), np.ones((1_500, 1_500))
-    bandwidth = long.nbytes / fastest(lambda: long @ long[0], 0.3)
-    rate = 1_500**3 / fastest(lambda: square @ square[::-1].copy(), 0.3)
-
-    def milliseconds(X, y):
-        order, length = sorted(X.shape[-2:])
-        operations = X.size * (order + 1) / 2 + X.size / length * order**2 / 6
-        return 1e3 * max((X.nbytes + y.nbytes) / bandwidth, operations * X.itemsize / 8 / rate)
-
-    return milliseconds
-
-
 @pytest.mark.parametrize("name", CONTENDERS)
-def test_solve(race, record, floor, workload, name):
+def test_solve(race, record, workload, name):
     X, y = arrays(workload)
     coef = race("lstsq, ms", workload, name, CONTENDERS[name](X, y))
-    record("lstsq, ms", workload, "floor", floor(X, y))
+    floor = floor_seconds(X.nbytes + y.nbytes, gram_products(X.shape), X.itemsize)
+    record("lstsq, ms", workload, "floor", 1e3 * floor)
     if name in ("numpy", "torch", "jit", "eager") or workload.dtype == "float64":
         check(workload, coef)  # in float32 the libraries cut the rank of a long design short
 

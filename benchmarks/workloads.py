@@ -1,9 +1,11 @@
 """The problems that are timed, and the plainest way to solve them."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
+
+from lsq_xp._calibration import fastest
 
 SMALL_BATCHES = [
     (100_000, 16, 3), (50_000, 32, 4), (20_000, 64, 8), (4_000, 256, 16), (20_000, 8, 64),
@@ -65,3 +67,23 @@ def bare(xp):
         return (X.mT @ xp.linalg.solve(X @ X.mT, y[..., None]))[..., 0]
 
     return solve
+
+
+def gram_products(shape):
+    """The multiply-adds that form and factor the smaller Gram matrices."""
+    order = min(shape[-2:])
+    return np.prod(shape, dtype=float) * (order + 1) / 2 + np.prod(shape[:-2]) * order**3 / 6
+
+
+@cache
+def machine_rates():
+    """Bytes, and float64 multiply-adds, a second."""
+    long, square = np.ones((2**12, 2**14)), np.ones((1_500, 1_500))
+    bandwidth = long.nbytes / fastest(lambda: long @ long[0], 0.3)
+    return bandwidth, 1_500**3 / fastest(lambda: square @ square[::-1].copy(), 0.3)
+
+
+def floor_seconds(size, products, item):
+    """The larger of reading `size` bytes once, and of these multiply-adds at the rate of BLAS."""
+    bandwidth, rate = machine_rates()
+    return max(size / bandwidth, products * item / 8 / rate)

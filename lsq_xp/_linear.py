@@ -14,6 +14,10 @@ from lsq_xp._problem import Array, Options, natural_method
 from lsq_xp._results import LinearFit
 from lsq_xp._status import Status
 
+# Refined one by one, the columns of an inverse leave `X @ pinv(X)` unsymmetric by eps * k**2, where
+# QR leaves eps * k. So the Gram rung serves while k is under half the order over this.
+GENTLE = 1 / 32
+
 
 @takes_dask("lstsq")
 def lstsq(
@@ -128,7 +132,8 @@ def pinv(X: Any, *, alpha: Any = 0.0, rcond: float | None = None) -> Array:
     X, alpha = arguments.convert("X", dtype), arguments.convert("alpha", backend.floating(bits))
     rows, columns = X.shape[-2:]
     method = natural_method(*sorted((rows, columns)))
-    options = Options(dtype, bits, method, rcond=_checks.read_rcond(rcond), route="qr")
+    options = Options(dtype, bits, method, rcond=_checks.read_rcond(rcond))
+    options = options._replace(gram_rcond=GENTLE / max(min(rows, columns), 1))
     inverse, status = backend.run(_invert, (options,), (2, 0), X, alpha)
 
     failures = _checks.count_failures(backend, status)

@@ -6,6 +6,7 @@ that it does not vary along.
 """
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -29,17 +30,24 @@ class Problem(NamedTuple):
 class Embedded:
     """A design of shape (1, 1, N, M) that is a function of each row of some arrays.
 
-    It is never whole. The ladder reads a long design by `X[..., rows, :]`, which makes those rows.
+    The ladder reads a long design by `X[..., rows, :]`, which makes those rows. The first `room`
+    elements that are made are kept for the next pass.
     """
 
-    def __init__(self, embed: Callable[..., Array], *sources: Array | None) -> None:
-        self.embed, self.sources = embed, sources
+    def __init__(self, embed: Callable[..., Array], *sources: Array | None, room: int = 0) -> None:
+        self.embed, self.sources, self.room = embed, sources, room
+        self._kept: dict[tuple[Any, ...], Array] = {}
         first = self[..., :1, :]
         self.shape = (1, 1, sources[0].shape[-2], first.shape[-1])  # type: ignore[union-attr]
         self.dtype = first.dtype
 
     def __getitem__(self, key: tuple[Any, slice, slice]) -> Array:
-        return self.embed(*tree_map(lambda source: source[key], self.sources))
+        rows = key[1].start, key[1].stop
+        if (block := self._kept.get(rows)) is None:
+            block = self.embed(*tree_map(lambda source: source[key], self.sources))
+            if (rows[1] or math.inf) * block.shape[-1] <= self.room:
+                self._kept[rows] = block
+        return block
 
 
 class Options(NamedTuple):
@@ -51,6 +59,7 @@ class Options(NamedTuple):
     intercept: bool = False
     omit: bool = False  # rows that hold NaN are absent
     rcond: float | None = None
+    gram_rcond: float = 0.0  # a problem that may be deficient at this cut-off goes on to QR
     stats: bool = False
     factor: bool = False  # fill `Solution.factor`
     measure: bool = False  # turn that into `Solution.stats`, piece by piece

@@ -17,6 +17,7 @@ from lsq_xp._lazy import takes_dask
 from lsq_xp._problem import Array, Options, Problem, tree_map
 from lsq_xp._results import STATIC, LinearFit, Result
 from lsq_xp._solver import reduction, summarised
+from lsq_xp._solver.householder import reduce_rows
 from lsq_xp._solver.reduction import Reduced
 
 
@@ -181,7 +182,7 @@ def _add(backend: Backend, options: Options, first: Any, second: Any) -> tuple[A
     pair = (Reduced(*(backend.cast(a, dtype) for a in own[:4])) for own in (first, second))
     both = reduction.stacked(backend, *pair)
     batch = _batch(backend, True, both.a, both.b)
-    a, b = reduction.rotate(backend, *batch.problem[:2])
+    a, b = reduce_rows(backend, *batch.problem[:2], rest=True)
     return (
         batch.unfold(a, per_target=False), batch.unfold(b), *both[2:], first[4] + second[4],
         first[5] + second[5], xp.maximum(first[6], second[6]) + 1,

@@ -24,6 +24,10 @@ class Algebra(Arrays):
     # The most rows that `gram` is given at once when they need no copy.
     longest_product = 2**15
 
+    def packed(self, array: Array) -> Array:
+        """The same array, or a copy if its strides would make products slow."""
+        return array
+
     def conj(self, a: Array) -> Array:
         return self.xp.conj(a) if self.is_complex(a.dtype) else a
 
@@ -50,8 +54,7 @@ class Algebra(Arrays):
 
     def moments(self, a: Array, residual: Array) -> tuple[Array, Array, Array]:
         """`a.mH @ residual`, and each residual's sum of squares and of magnitudes."""
-        size = self.xp.abs(residual)
-        return self.inner(a, residual), self.total(size * size), self.total(size)
+        return self.inner(a, residual), self.squares(residual), self.total(self.xp.abs(residual))
 
     def gram(self, a: Array, axis: int = -2) -> Array:
         """`a.mH @ a`, or `a @ a.mH` over axis -1. Refinement forgives it longer runs."""
@@ -77,12 +80,31 @@ class Algebra(Arrays):
 
     def total(self, a: Array, axis: int = -2) -> Array:
         """The sum over one of the last two axes, which is kept, taken in runs."""
+        return self._add_runs(self.short_total, a, axis)
+
+    def squares(self, a: Array, axis: int = -2) -> Array:
+        """The `total` of the squared magnitudes."""
+        return self._add_runs(self.short_squares, a, axis)
+
+    def _add_runs(self, short: Callable[[Array, int], Array], a: Array, axis: int) -> Array:
         run = self.run_length(a.shape[axis], RUN)
         if a.shape[axis] < 2 * run:
-            return self.xp.sum(a, axis=axis, keepdims=True)
+            return short(a, axis)
         runs, rest = self.in_runs(a, axis, run)
-        total = self.add_up(self.total(runs, axis))
-        return total + self.total(rest, axis) if a.shape[axis] % run else total
+        total = self.add_up(short(runs, axis))
+        return total if rest is None else total + short(rest, axis)
+
+    def short_total(self, a: Array, axis: int) -> Array:
+        return self.xp.sum(a, axis=axis, keepdims=True)
+
+    def short_squares(self, a: Array, axis: int) -> Array:
+        return self.short_total(self.square(a), axis)
+
+    def square(self, a: Array) -> Array:
+        """The squared magnitude of each element."""
+        if self.is_complex(a.dtype):
+            return self.square(self.xp.real(a)) + self.square(self.xp.imag(a))
+        return a * a
 
     def run_length(self, length: int, preferred: int) -> int:
         return preferred
@@ -103,7 +125,7 @@ class Algebra(Arrays):
 
     def row_squares(self, a: Array) -> Array:
         """The squared norm of each row, as a column."""
-        return self.total(self.xp.abs(a) ** 2, -1)
+        return self.squares(a, -1)
 
     def row_products(self, a: Array, b: Array) -> Array:
         """The product of each real row of `a` with that of `b`, as a column."""

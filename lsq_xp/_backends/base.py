@@ -49,6 +49,8 @@ class Backend(Flow):
     automatic = False
     # Whether each operation of a call is compiled, and no shape may depend on a value.
     compiles = False
+    # Whether one more operation, or a look at values, is cheap: it is for eager code on a CPU.
+    looks = True
     CODES = range(DOUBTFUL, len(Status))
 
     def worker(self) -> "Backend":

@@ -18,6 +18,7 @@ class DeviceBackend(IndexedBackend):
     """An instance serves one call."""
 
     piece = 2**26
+    looks = False
     most_refined = 0.0  # testing for convergence would wait for the device
     routes: tuple[str, ...] = "blocks", "shared"  # and so would the QR rung's test of rank
 

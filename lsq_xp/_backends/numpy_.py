@@ -19,6 +19,11 @@ T = TypeVar("T")
 SERIAL = 2**13
 # The order of a block in the factorisation of one large matrix.
 BLOCK = 48
+# Past this order LAPACK's QR works in blocks, on every core, and beats the kernel on one matrix.
+BLOCKED_QR = 256
+# In multiply-adds: what a call to LAPACK costs, and the least work that repays loading the kernel.
+LAPACK_CALL, WORTH_A_KERNEL = 2**12, 2**20
+_KEPT = {-2: (..., None, slice(None)), -1: (..., None)}
 
 
 class NumpyBackend(IndexedBackend):
@@ -97,8 +102,33 @@ class NumpyBackend(IndexedBackend):
     def to_device(self, array: np.ndarray, dtype: Any) -> Array:
         return self.cast(array, dtype)
 
+    def _reflected(self, a: Array, *, basis: bool) -> tuple[Array, Array]:
+        """The shape alone picks the kernel or LAPACK, so R has the same bits with or without Q."""
+        (rows, order), count = a.shape[-2:], math.prod(a.shape[:-2])
+        suits = a.dtype == np.float64 and order <= min(rows, BLOCKED_QR * count, 2 * BLOCKED_QR)
+        if suits and count * (rows * order**2 + LAPACK_CALL) >= WORTH_A_KERNEL:
+            from lsq_xp._fused import householder_driver
+
+            return householder_driver.qr(a, self.threads, basis=basis)
+        return np.linalg.qr(a) if basis else (None, np.linalg.qr(a, "r"))
+
+    def qr(self, a: Array) -> tuple[Array, Array]:
+        return self._reflected(a, basis=True)
+
     def triangle(self, a: Array) -> Array:
-        return np.linalg.qr(a, "r")
+        return self._reflected(a, basis=False)[1]
+
+    def packed(self, array: Array) -> Array:
+        steps = sorted(array.strides[-2:])
+        return array if steps[0] == array.itemsize or 1 in array.shape[-2:] else array.copy("K")
+
+    # einsum is several times faster than `sum` along a short axis, or across one.
+    def short_total(self, a: Array, axis: int) -> Array:
+        return np.einsum("...ij->...j", a if axis == -2 else a.mT)[_KEPT[axis]]
+
+    def short_squares(self, a: Array, axis: int) -> Array:
+        a = a if axis == -2 else a.mT
+        return np.einsum("...ij,...ij->...j", self.conj(a), a).real[_KEPT[axis]]
 
     def overwrites(self, order: int) -> bool:
         return order > BLOCK

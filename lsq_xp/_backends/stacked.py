@@ -2,7 +2,7 @@
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array
-from lsq_xp._solver.arrays import nonzero, norm, sum_squares
+from lsq_xp._solver.arrays import nonzero, norm
 
 # Jacobi's method converges quadratically, in about ten sweeps.
 MOST_SWEEPS = 40
@@ -54,7 +54,7 @@ def jacobi(backend: Backend, a: Array) -> tuple[Array, Array, Array]:
         for _ in range(2 * half - 1):  # after which every column is back in its place
             first, second = left[..., :order, :], right[..., :order, :]
             overlap = backend.total(backend.conj(first) * second)
-            p, q, size = sum_squares(backend, first), sum_squares(backend, second), xp.abs(overlap)
+            p, q, size = backend.squares(first), backend.squares(second), xp.abs(overlap)
             turns = size > eps * (4 * xp.sqrt(p * q) + eps**2)
             ratio = (q - p) / (2 * xp.where(turns, size, 1.0))
             tangent = xp.where(
@@ -76,9 +76,9 @@ def jacobi(backend: Backend, a: Array) -> tuple[Array, Array, Array]:
     both = xp.concat(
         backend.repeat(sweep, start, lambda state: state[2], MOST_SWEEPS)[:2], axis=-1
     )[..., :order]
-    descending = xp.argsort(-sum_squares(backend, both[..., :order, :]), axis=-1)
+    descending = xp.argsort(-backend.squares(both[..., :order, :]), axis=-1)
     both = xp.take_along_axis(both, xp.broadcast_to(descending, both.shape), axis=-1)
-    values = xp.sqrt(sum_squares(backend, both[..., :order, :]))
+    values = xp.sqrt(backend.squares(both[..., :order, :]))
     return (
         both[..., :order, :] / nonzero(backend, values),
         values[..., 0, :],

@@ -193,7 +193,7 @@ def _on_host(options: Options) -> Options:
 
 def _view(array: Array) -> Array:
     if isinstance(array, Embedded):
-        return Embedded(lambda *sources: _view(array.embed(*sources)), *array.sources)
+        return Embedded(lambda *own: _view(array.embed(*own)), *array.sources, room=array.room)
     return array.numpy(force=True)
 
 

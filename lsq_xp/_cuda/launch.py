@@ -8,7 +8,7 @@ import numpy as np
 
 from lsq_xp._cuda.source import THREADS, Arrangement, source
 from lsq_xp._problem import Array, Options, Problem, Solution, batch_shape
-from lsq_xp._solver.limits import gram_limits, rank_cutoff
+from lsq_xp._solver.limits import gram_cutoff, gram_limits
 
 # The limit of a launch grid. The kernel's blocks loop over whatever lies beyond it.
 MOST_BLOCKS = 2**31 - 1
@@ -40,7 +40,7 @@ def solve(options: Options, problem: Problem, arrangement: Arrangement) -> Solut
         factor=cupy.empty((*batch, columns, columns), dtype) if options.factor else None,
         known=cupy.ones((*batch, columns + 1, 1), bool) if options.stats else None,
     )
-    cutoff = rank_cutoff(options.bits, options.rcond)
+    cutoff = gram_cutoff(options)
     limits = gram_limits(options.bits, options.bits, cutoff, inverse=options.stats)
     count = batch[0] * batch[1]
     arguments = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._batch import Batch
@@ -23,9 +23,14 @@ from lsq_xp._solver import ladder
 from lsq_xp._solver.arrays import padded, real
 from lsq_xp._solver.design import Design
 
+T = TypeVar("T")
 # One series with more samples than this is embedded a block at a time. The kernels for batches,
 # which read a design whole, stop well short of it.
 LONG = 4 * LONGEST
+# Of its design, this many elements are kept between passes, and the rest is made again.
+KEPT = 2**23
+# A group of designs is this many pieces, which repays a call to a kernel.
+GROUPED = 2
 FEW = 64
 
 
@@ -76,7 +81,8 @@ def solve_embedded(
         return backend.cast(guarded(backend, embed, x, low), options.dtype)
 
     if streams(backend, problem, low, *settings):
-        return ladder.solve(backend, options, problem._replace(X=Embedded(design, problem.X, low)))
+        X = Embedded(design, problem.X, low, room=0 if backend.compiles else KEPT)
+        return ladder.solve(backend, options, problem._replace(X=X))
     problem = problem._replace(X=design(problem.X, low))
     rows, columns = problem.X.shape[-2:]
     if rows < columns:  # too few points leave a curve undetermined, as absent rows would
@@ -85,6 +91,16 @@ def solve_embedded(
         X, y, weights = (padded(backend, a, columns) for a in (*problem[:2], weights))
         problem = Problem(X, y, weights, problem.alpha)
     return ladder.solve(backend, options, problem)
+
+
+def in_groups(
+    backend: Backend, solve: Callable[[Any], T], inputs: tuple[Any, ...], columns: int
+) -> T:
+    """Where each series has an x of its own, make and solve the designs of a few at a time."""
+    designs, _, rows, _ = inputs[0].shape
+    if designs == 1:
+        return solve(inputs)
+    return backend.in_pieces(solve, inputs, GROUPED * backend.piece // (rows * columns))
 
 
 def extent(backend: Backend, x: Array, usable: Array | None) -> tuple[Array, Array]:

@@ -11,14 +11,14 @@ from lsq_xp import _checks
 from lsq_xp._backends.base import Backend
 from lsq_xp._batch import Batch
 from lsq_xp._curves.abscissa import in_seconds, split
-from lsq_xp._curves.design import CoefficientFit, fields, guarded, solve_embedded
+from lsq_xp._curves.design import CoefficientFit, fields, guarded, in_groups, solve_embedded
 from lsq_xp._curves.series import Samples, Series, adopted
 from lsq_xp._layout import with_axes
 from lsq_xp._lazy import takes_dask
 from lsq_xp._prediction import product
-from lsq_xp._problem import Array, Options
+from lsq_xp._problem import Array, Options, Problem, Solution
 from lsq_xp._results import STATIC
-from lsq_xp._solver.arrays import at_most, join
+from lsq_xp._solver.arrays import join
 from lsq_xp._solver.limits import epsilon
 
 # What 2 pi exceeds its float64 by. A period of that float stands for the true one.
@@ -114,9 +114,13 @@ def _fit(
     # Each period makes a design of its own.
     shape = (*np.broadcast_shapes(x.shape[:-2], arrays[-1].shape[:-2]), *x.shape[-2:])
     batch = Batch.of(backend, options, False, split, backend.xp.broadcast_to(x, shape), *arrays)
-    low, period = batch.extras
-    embed = partial(_waves, backend, options.bits, harmonics, terms, period)
-    solution = solve_embedded(backend, options, embed, batch.problem, low, period)
+
+    def solve(inputs: tuple[Array, ...]) -> Solution:
+        *problem, low, period = inputs
+        embed = partial(_waves, backend, options.bits, harmonics, terms, period)
+        return solve_embedded(backend, options, embed, Problem(*problem), low, period)
+
+    solution = in_groups(backend, solve, (*batch.problem, *batch.extras), 2 * harmonics + 1)
     return CoefficientFit(**fields(batch, samples, solution))
 
 
@@ -129,18 +133,29 @@ def _waves(
     within = xp.remainder(x, whole)  # which is exact
     cycles = backend.constant((x - within) / whole)
     turns = (within + ((0.0 if low is None else low.mT) - cycles * rest)) / whole
-    orders = backend.cast(backend.arange(harmonics) + 1, x.dtype)[:, None]
-    turns = turns * orders
     angles = math.tau * (turns - xp.round(turns))
+    cos, sin = xp.cos(angles), xp.sin(angles)
+    while (made := cos.shape[-2]) < harmonics:  # by sums of angles, as sines are slow
+        c, s = (own[..., : min(made, harmonics - made), :] for own in (cos, sin))
+        last_c, last_s = cos[..., -1:, :], sin[..., -1:, :]
+        cos = xp.concat([cos, c * last_c - s * last_s], axis=-2)
+        sin = xp.concat([sin, s * last_c + c * last_s], axis=-2)
+    waves = [w[..., :harmonics, :] for w in {"both": (cos, sin), "cos": [cos], "sin": [sin]}[terms]]
 
     # A wave sampled at its zeros leaves only rounding, which scaling would blow up.
-    noise = epsilon(bits if low is None else 64) * xp.abs(cycles) + epsilon(bits)
-    noise = at_most(backend, 2 * math.tau * noise * orders, epsilon(bits) ** 0.5)
-    kinds = {"both": (xp.cos, xp.sin), "cos": (xp.cos,), "sin": (xp.sin,)}[terms]
-    waves = [kind(angles) for kind in kinds]
-    waves = [w - backend.constant(xp.where(xp.abs(w) < noise, w, 0.0)) for w in waves]
-    shape = (*angles.shape[:-2], harmonics * len(kinds), x.shape[-1])
-    rows = [xp.reshape(xp.stack(waves, axis=-2), shape)]
+    orders = backend.cast(backend.arange(harmonics) + 1, x.dtype)[:, None]
+    drift = 2 * math.tau * (epsilon(bits if low is None else 64) * xp.abs(cycles) + epsilon(bits))
+    noise = drift * orders
+
+    def snapped(wave: Array) -> Array:
+        size = xp.abs(wave)
+        if backend.certainly(size >= noise):
+            return wave
+        faint = (size < noise) & (size < epsilon(bits) ** 0.5)
+        return wave - backend.constant(xp.where(faint, wave, 0.0))
+
+    shape = (*angles.shape[:-2], harmonics * len(waves), x.shape[-1])
+    rows = [xp.reshape(xp.stack([snapped(wave) for wave in waves], axis=-2), shape)]
     return join(backend, rows if terms == "sin" else [xp.ones_like(within), *rows], -2).mT
 
 

@@ -9,7 +9,14 @@ import numpy as np
 from lsq_xp import _checks
 from lsq_xp._backends.base import Backend
 from lsq_xp._batch import Batch, one_by_one
-from lsq_xp._curves.design import CoefficientFit, fields, frame_of, in_frame, solve_embedded
+from lsq_xp._curves.design import (
+    CoefficientFit,
+    fields,
+    frame_of,
+    in_frame,
+    in_groups,
+    solve_embedded,
+)
 from lsq_xp._curves.series import Samples, Series, adopted
 from lsq_xp._layout import Layout, with_axes
 from lsq_xp._lazy import takes_dask
@@ -90,7 +97,7 @@ def _fit(
     batch = Batch.of(backend, options, False, split, *arrays)
     inputs, penalised = (*batch.problem, *batch.extras), batch.problem.alpha is not None
     solve = partial(_solve, backend, options, degree)
-    found = solve(penalised, inputs)
+    found = in_groups(backend, partial(solve, penalised), inputs, degree + 1)
     if not penalised:
         # The least norm is that of the powers' coefficients. And a series that covers a small part
         # of a shared x may be deficient only in a basis made for all of it.

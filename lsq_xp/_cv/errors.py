@@ -11,7 +11,7 @@ from lsq_xp._cv.held import Held
 from lsq_xp._cv.spectrum import Factors, factors, of_group, spectrum
 from lsq_xp._problem import Array, Options, Problem, tree_map
 from lsq_xp._solver import ladder
-from lsq_xp._solver.arrays import nonzero, sum_squares
+from lsq_xp._solver.arrays import nonzero
 from lsq_xp._solver.derivative import harmless
 
 
@@ -73,7 +73,7 @@ def _with_refits(
             problem = Problem(X, y, xp.where(out, 0.0, weights), alphas)
             coef, intercept = ladder.solve(backend, options, problem)[:2]
             missed = design.present(y) - intercept - backend.matmul(design.present(X), coef)
-            return sum_squares(backend, xp.where(out, missed * design.roots, 0.0))
+            return backend.squares(xp.where(out, missed * design.roots, 0.0))
 
         size = shortcuts.target_block(held) // alphas.shape[1]
         found = backend.cast(backend.in_blocks(of_targets, (held.problem.y,), -1, size), sums.dtype)

@@ -14,7 +14,6 @@ from lsq_xp._cv.folds import Folds
 from lsq_xp._cv.held import Held
 from lsq_xp._cv.spectrum import Spectrum
 from lsq_xp._problem import Array
-from lsq_xp._solver.arrays import square, sum_squares
 from lsq_xp._solver.definite import checked_factor
 
 # Alphas are taken together until they make a product of about this many columns.
@@ -60,7 +59,7 @@ def _leave_one_out(held: Held, spectrum: Spectrum) -> Score:
         held.design,
         spectrum,
     )
-    pivots = backend.matmul(square(backend, basis), gains)
+    pivots = backend.matmul(backend.square(basis), gains)
     if design.tall:
         pivots = 1 - pivots
     counted = pivots > floor if design.tall else (pivots > 0) & (floor < 1)
@@ -75,7 +74,7 @@ def _leave_one_out(held: Held, spectrum: Spectrum) -> Score:
             residual = backend.matmul(basis, gains * along)
             if design.tall:
                 residual -= b
-            return backend.inner(importance, square(backend, residual))
+            return backend.inner(importance, backend.square(residual))
 
         return backend.in_blocks(of_alphas, (gains, importance), -3, BROAD // b.shape[-1]), flagged
 
@@ -113,7 +112,7 @@ def _leave_folds_out(
         fine = fine & (xp.max(inflation, axis=-2, keepdims=True) * floor < 1)
         solved = backend.multiply(factor, backend.inner(factor, right))
         missed = solved if taken is None else b - backend.multiply(own, roots * solved)
-        sums = xp.sum(xp.where(fine, sum_squares(backend, missed), 0.0), axis=1, keepdims=True)
+        sums = xp.sum(xp.where(fine, backend.squares(missed), 0.0), axis=1, keepdims=True)
         return sums, xp.permute_dims(~fine, (0, 2, 1, 3))
 
     def score(b: Array, earlier: Array | None) -> tuple[Array, Array]:

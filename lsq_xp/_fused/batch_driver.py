@@ -11,7 +11,7 @@ from lsq_xp._fused.batch import solve_batch
 from lsq_xp._fused.lanes import WIDTH
 from lsq_xp._fused.memory import Plan, point, readable
 from lsq_xp._problem import Options, Problem, Solution, Statistics, batch_shape, tree_map
-from lsq_xp._solver.limits import epsilon, gram_limits, rank_cutoff
+from lsq_xp._solver.limits import epsilon, gram_cutoff, gram_limits
 from lsq_xp._solver.statistics import Sums, statistics
 
 # Elements in a task: enough to hide the Python around it, few enough to keep the threads level.
@@ -26,7 +26,7 @@ def solve(options: Options, problem: Problem, threads: int) -> Solution:
     batch, targets, order = batch_shape(problem), problem.y.shape[-1], columns if primal else rows
     dtype = np.dtype(f"float{options.bits}")
 
-    cutoff = rank_cutoff(options.bits, options.rcond)
+    cutoff = gram_cutoff(options)
     if options.intercept and not primal:
         # The kernel leaves the intercept's constraint to the centring, whose error enters squared.
         cutoff = max(cutoff, epsilon(64) ** 0.5)

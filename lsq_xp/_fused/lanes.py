@@ -149,6 +149,15 @@ def where(builder: Any, mask: Any, yes: Any, no: Any) -> Any:
     return builder.select(mask, yes, no)
 
 
+@_primitive(_lanes, _lanes)
+def across(builder: Any, value: Any) -> Any:
+    """The sum of the lanes, in every lane."""
+    for bit in (1, 2, 4)[: WIDTH.bit_length() - 1]:
+        others = _shuffle(builder, value, value, [n ^ bit for n in range(WIDTH)])
+        value = builder.fadd(value, others)
+    return value
+
+
 @_primitive(types.boolean, _mask)
 def any_lane(builder: Any, mask: Any) -> Any:
     bits = ir.IntType(WIDTH)

@@ -23,6 +23,13 @@ def point(job: Job, name: str, array: np.ndarray) -> None:
     job[name] = array.ctypes.data, problem if len(array) > 1 else 0, row, column, array.itemsize
 
 
+def aligned(count: int) -> np.ndarray:
+    """This many vectors of zeros, at an address that is a multiple of their size."""
+    memory = np.zeros((count + 1) * WIDTH)
+    skip = -memory.ctypes.data // 8 % WIDTH
+    return memory[skip : skip + count * WIDTH].reshape(-1, WIDTH)
+
+
 class Plan:
     """A job for panels of this shape, without its arrays, and the scratch memory that it needs."""
 
@@ -58,8 +65,6 @@ class Plan:
 
     def start(self) -> tuple[Job, np.ndarray]:
         """A job and aligned scratch memory for one thread. The panel's weights start as ones."""
-        memory = np.zeros((self.size + 1) * WIDTH)
-        skip = -memory.ctypes.data // 8 % WIDTH
-        scratch = memory[skip : skip + self.size * WIDTH].reshape(-1, WIDTH)
+        scratch = aligned(self.size)
         scratch[self._weights] = 1
         return np.frombuffer(bytearray(self._job.data), JOB)[0], scratch

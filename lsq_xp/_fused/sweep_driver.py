@@ -43,7 +43,8 @@ def run_sweep(arrays: Pass, threads: int, *, gram: bool = False, **flags: bool) 
     rows = STRETCH if gram else min(STRETCH, max(16, PANEL // width // 8 * 8))
     flags |= {"centre": arrays.x_shift is not None, "with_coef": arrays.coef is not None}
     plan = Plan(rows, columns, targets, columns * gram, with_gram=gram, **flags)
-    size = WIDTH * rows * min(MOST_STRETCHES, -(-TASK // (WIDTH * rows * width)))
+    # Every pass cuts the rows alike, so that an embedded design can keep its blocks.
+    size = WIDTH * STRETCH * min(MOST_STRETCHES, -(-TASK // (WIDTH * STRETCH * width)))
     starts, gram_size = range(0, length, size), columns * plan.gram_pitch * gram
 
     def start() -> Callable[[tuple[int, int, int]], np.ndarray]:

@@ -178,7 +178,7 @@ def on_centres(
     clean, bits = partial(_cleaned, backend, options), backend.careful_bits(options.bits)
     options = options._replace(omit=False)
     dtype = backend.floating(bits)
-    size = max(backend.block() // count, 2 * ASPECT * count)
+    size = max(backend.block() // count, 4 * ASPECT * count)
 
     def worse(a: Array, b: Array) -> Array:
         return xp.where((a == NO_DATA) | (b == INVALID_DATA), b, a)

@@ -93,7 +93,7 @@ def _distances(backend: Backend, size: Callable[[Array], Array], a: Array, b: Ar
         return xp.sum(size(a.mT[..., None] - columns), axis=-3)
 
     each = math.prod(np.broadcast_shapes(a.shape[:-2], b.shape[:-2])) * math.prod(b.shape[-2:])
-    small = backend.traits().kind == "cpu" and not backend.compiles
+    small = backend.looks
     return backend.in_blocks(of_rows, (a,), -2, backend.block() // (each * CACHED**small))
 
 

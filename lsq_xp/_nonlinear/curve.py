@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array, Options, Problem, tree_map
-from lsq_xp._solver.arrays import norm
+from lsq_xp._solver.arrays import plain_norm
 from lsq_xp._solver.design import Design
-from lsq_xp._solver.limits import gram_limits, in_range
 
 Variables = tuple[Array, ...]
 
@@ -88,7 +87,6 @@ class Curve:
         series = slice(None) if X.shape[0] > 1 else 0  # a shared x has one axis, as in SciPy
         self.x = tuple(X[series, 0, :, j] for j in range(X.shape[-1]))
         self.start, self.lower, self.upper = tree_map(partial(inward, backend), data[3:])
-        self.limits = gram_limits(options.bits, options.bits, 0.0, inverse=False)
         self.size = self.norm(self.weighted(self.y))
 
     def weighted(self, values: Array) -> Array:
@@ -104,9 +102,7 @@ class Curve:
 
     def norm(self, values: Array) -> Array:
         """Along the samples."""
-        backend, squares = self.backend, self.backend.row_squares(values)
-        extreme = ~in_range(squares, self.limits)
-        return backend.when(extreme, partial(norm, backend, values, -1), self.xp.sqrt(squares))
+        return plain_norm(self.backend, values, -1)
 
     def approached(self, params: Array, wanted: Array) -> Array:
         """Within the bounds, and short of one that is still far: a model is often flat on it."""

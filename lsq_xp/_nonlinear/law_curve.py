@@ -5,6 +5,7 @@ the end at which it is largest, the curve is `b * exp(k * u)`, or with an offset
 `a + b * expm1(k * u) / k`, which stays smooth where it becomes a line.
 """
 
+import operator
 from functools import partial
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from lsq_xp._backends.base import Backend
 from lsq_xp._batch import one_by_one
 from lsq_xp._curves.design import extent
 from lsq_xp._nonlinear.curve import Variables, unstacked
-from lsq_xp._problem import Array, Options, Problem
+from lsq_xp._problem import Array, Options, Problem, tree_map
 from lsq_xp._solver import ladder
 from lsq_xp._solver.arrays import nonzero
 from lsq_xp._solver.design import Design
@@ -27,6 +28,8 @@ RATES, SPACING = 20, 0.63
 SWAMPED = 64
 # Below this rate `exp - 1` cancels, and the slower `expm1` is needed.
 GENTLE = 0.25
+# A long series is tried in blocks this many times smaller than usual, to stay in the cache.
+CACHED = 8
 
 
 class Law(NamedTuple):
@@ -86,20 +89,29 @@ def variables(backend: Backend, law: Law, u: Array) -> Variables:
     return backend.xp.where(zero, 0.0, u), backend.cast(zero, u.dtype)
 
 
-def guess(backend: Backend, options: Options, law: Law, problem: Problem) -> tuple[Array, Array]:
-    """The start and its end of t, from the linear fit at each of many rates."""
+def _rate(backend: Backend, options: Options, law: Law, problem: Problem) -> Array:
+    """The rate whose linear fit is the best, of many."""
     xp, dtype, design = backend.xp, options.dtype, Design(backend, options, problem, options.bits)
-    finite, grid = xp.isfinite(problem.X), SPACING * (np.arange(RATES) - (RATES - 1) / 2)
+    grid = SPACING * (np.arange(RATES) - (RATES - 1) / 2)
     rates = backend.to_device(np.sinh(grid), dtype)
-    t = xp.where(xp.abs(problem.X) <= 2, problem.X, 0.0)  # only absent rows lie outside
-    curves = xp.where(finite, xp.exp(rates * t - xp.abs(rates)), 0.0)
     weights = design.roots * design.roots
     y = design.present(problem.y)
     y = y - design.means[1] if law.offset else y
-    along = backend.matmul(curves, y if design.weights is None else weights * y, -2)
-    size = spread = backend.matmul(curves * curves, weights, -2)
-    if law.offset:
-        spread = size - (backend.matmul(curves, weights, -2) / design.weight_root) ** 2
+
+    def sums(t: Array, y: Array, weights: Array) -> tuple[Array, ...]:
+        inside = xp.where(xp.abs(t) <= 2, t, 0.0).mT  # only absent rows lie outside
+        curves, finite = xp.exp(rates[:, None] * (inside - xp.sign(rates[:, None]))), xp.isfinite(t)
+        curves = curves if backend.certainly(finite) else xp.where(finite.mT, curves, 0.0)
+        pairs = (curves, y), (curves * curves, weights), (curves, weights)
+        return tuple(backend.matmul(*pair) for pair in pairs)
+
+    along, size, level = backend.reduce_blocks(
+        sums,
+        partial(tree_map, operator.add),
+        (problem.X, y if design.weights is None else weights * y, weights),
+        backend.piece // (CACHED * RATES),
+    )
+    spread = size - (level / design.weight_root) ** 2 if law.offset else size
     fair = (spread > SUM_NOISE * epsilon(options.bits) * size) & (
         size > float(xp.finfo(dtype).smallest_normal) ** 0.5
     )
@@ -116,7 +128,13 @@ def guess(backend: Backend, options: Options, law: Law, problem: Problem) -> tup
         peaked, (after - before) / nonzero(backend, 2 * (2 * at - before - after)), 0.0
     )
     k = xp.sinh(SPACING * (backend.cast(best, dtype) + shift - (RATES - 1) / 2))
-    k = xp.where(xp.abs(k) < 0.01, 0.01, k)
+    return xp.where(xp.abs(k) < 0.01, 0.01, k)
+
+
+def guess(backend: Backend, options: Options, law: Law, problem: Problem) -> tuple[Array, Array]:
+    """The start, and its end of t."""
+    xp, design = backend.xp, Design(backend, options, problem, options.bits)
+    k = _rate(backend, options, law, problem)
 
     middle, half = (
         extent(backend, problem.X, design.usable) if design.usable is not None else (0.0, 1.0)

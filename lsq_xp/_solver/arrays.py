@@ -1,9 +1,12 @@
 """Small array helpers that stay in range and have finite derivatives at zero."""
 
+from functools import partial
+
 import numpy as np
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array
+from lsq_xp._solver.limits import gram_limits, in_range
 
 # Multiplying by an explicit inverse leaves a residual of eps * k. Above this k it is refined away.
 PLAIN_INVERSE = 16
@@ -11,17 +14,6 @@ PLAIN_INVERSE = 16
 
 def real(backend: Backend, a: Array) -> Array:
     return backend.xp.real(a) if backend.is_complex(a.dtype) else a
-
-
-def square(backend: Backend, a: Array) -> Array:
-    """The squared magnitude of each element."""
-    if backend.is_complex(a.dtype):
-        return square(backend, backend.xp.real(a)) + square(backend, backend.xp.imag(a))
-    return a * a
-
-
-def sum_squares(backend: Backend, a: Array, axis: int = -2) -> Array:
-    return backend.total(square(backend, a), axis)
 
 
 def root(backend: Backend, a: Array) -> Array:
@@ -35,11 +27,23 @@ def nonzero(backend: Backend, a: Array) -> Array:
     return backend.xp.where(a == 0, 1.0, a)
 
 
-def norm(backend: Backend, a: Array, axis: int = -2) -> Array:
-    """The 2-norm along an axis, which is kept. It holds where the squares overflow or underflow."""
+def _scaled_norm(backend: Backend, a: Array, axis: int) -> Array:
     xp = backend.xp
     peak = nonzero(backend, backend.constant(xp.max(xp.abs(a), axis=axis, keepdims=True)))
-    return peak * root(backend, sum_squares(backend, a / peak, axis))
+    return peak * root(backend, backend.squares(a / peak, axis))
+
+
+def plain_norm(backend: Backend, a: Array, axis: int) -> Array:
+    """`norm` in one pass, with a branch for extreme magnitudes. It has no derivative at zero."""
+    bits, squares = backend.xp.finfo(a.dtype).bits, backend.squares(a, axis)
+    extreme = ~in_range(squares, gram_limits(bits, bits, 0.0, inverse=False))
+    return backend.when(extreme, partial(_scaled_norm, backend, a, axis), backend.xp.sqrt(squares))
+
+
+def norm(backend: Backend, a: Array, axis: int = -2) -> Array:
+    """The 2-norm along an axis, which is kept. It holds where the squares overflow or underflow."""
+    plain = backend.looks and not backend.differentiates((a,))
+    return (plain_norm if plain else _scaled_norm)(backend, a, axis)
 
 
 def join(backend: Backend, arrays: list[Array], axis: int) -> Array:

@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from lsq_xp._problem import Array
-from lsq_xp._solver.arrays import nonzero, norm, square, sum_squares
+from lsq_xp._solver.arrays import nonzero, norm
 from lsq_xp._solver.design import Design
 from lsq_xp._solver.limits import Limits, in_range, trusted
 
@@ -36,10 +36,8 @@ def _dominant(design: Design, apply: Callable[[Array], Array], start: Array) -> 
     """A lower estimate of the largest eigenvalue of a positive operator."""
     vector = start
     for _ in range(POWER_STEPS):
-        vector = apply(vector / design.xp.sqrt(sum_squares(design.backend, vector)))
-    return design.xp.sqrt(
-        design.xp.max(sum_squares(design.backend, vector), axis=-1, keepdims=True)
-    )
+        vector = apply(vector / design.xp.sqrt(design.backend.squares(vector)))
+    return design.xp.sqrt(design.xp.max(design.backend.squares(vector), axis=-1, keepdims=True))
 
 
 def _probes(design: Design, weight: Array) -> Array:
@@ -111,7 +109,7 @@ def _trust_factor(
     inflation = backend.row_squares(factor)
     condition = raw = order * backend.total(inflation * diagonal)
     if design.shift_norms is not None:
-        raw = condition + order * backend.total(inflation * square(backend, design.shift_norms))
+        raw = condition + order * backend.total(inflation * backend.square(design.shift_norms))
 
     def tighter(bound: Array, largest: Callable[[], Array]) -> Array:
         if order <= VERY_LOOSE_ORDER:
@@ -135,7 +133,7 @@ def _trust_penalty(design: Design, diagonal: Array, limits: Limits) -> tuple[Arr
     backend = design.backend
     spread = raw = backend.total(diagonal) / design.alpha
     if design.shift_norms is not None:
-        raw = spread + sum_squares(backend, design.shift_norms) / design.alpha
+        raw = spread + backend.squares(design.shift_norms) / design.alpha
     return spread**2, trusted(spread, raw, limits) & in_range(design.alpha, limits)
 
 

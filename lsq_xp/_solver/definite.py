@@ -35,8 +35,7 @@ def solve_definite(
     `panel(rows)` makes those rows from the diagonal on, and `extra` adds to the diagonal.
     """
     xp, order, dtype = backend.xp, right.shape[-2], right.dtype
-    few = backend.compiles or backend.traits().kind == "gpu"
-    blocks = spans(order, max(PANEL, -(-order // (FEW_PANELS if few else MOST_PANELS))))
+    blocks = spans(order, max(PANEL, -(-order // (MOST_PANELS if backend.looks else FEW_PANELS))))
     # A last column becomes an irregular probe, whose growth estimates the norm of the inverse.
     probe = xp.cos(backend.cast(backend.arange(order), dtype)[:, None] ** 2)
     done: list[tuple[Array, ...]] = []

@@ -26,6 +26,8 @@ def harmless(backend: Backend, options: Options, problem: Problem) -> Problem:
         if array is None:
             return None
         keep = xp.isfinite(array) if signed else xp.isfinite(array) & (array >= 0)
+        if backend.certainly(keep):
+            return array
         return xp.where(keep | xp.isnan(array) if gaps else keep, array, 0.0)
 
     X, y, weights, alpha = problem

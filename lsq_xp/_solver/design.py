@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array, Options, Problem, batch_shape, pairwise, spans, tree_map
-from lsq_xp._solver.arrays import join, nonzero, norm, root, square
+from lsq_xp._solver.arrays import join, nonzero, norm, root
 from lsq_xp._solver.limits import SMALL_ROW
 
 ALL = slice(None)
@@ -130,7 +130,7 @@ class Design:
         total = nonzero(backend, self.weight_root if roots is self.roots else norm(backend, roots))
 
         def of_block(rows: slice, block: Array) -> Array:
-            share = backend.cast(square(backend, roots[..., rows, :] / total), self.dtype)
+            share = backend.cast(backend.square(roots[..., rows, :] / total), self.dtype)
             return backend.inner(share, self.present(block, rows))
 
         if self.primal:
@@ -203,6 +203,8 @@ class Design:
 
     def _standardised(self, values: Array, rows: slice, shift: Array | None) -> Array:
         values = self.present(values, rows)
+        if shift is None and self.weights is None:
+            return self.backend.packed(values)
         if shift is not None:
             values = values - shift
         return values if self.weights is None else values * self.roots[..., rows, :]
@@ -223,7 +225,8 @@ class Design:
     def gram_spans(self) -> list[slice]:
         """Long blocks, as a symmetric product is slow on short ones."""
         plain = self.weights is None and not self.options.intercept
-        if plain and self.problem.X.dtype == self.dtype:
+        corner = self._raw(slice(min(2, self.length)))
+        if plain and corner.dtype == self.dtype and self.backend.packed(corner) is corner:
             return self.spans(self.backend.longest_product // 2)
         return self.spans(min(self.order, self.length // 24))
 
@@ -300,5 +303,5 @@ class Design:
 
     def less_level(self, size: Array, level: Array) -> Array:
         """A norm, less the part `level` along the intercept's column that rounding left there."""
-        rest = 1 - square(self.backend, level / nonzero(self.backend, size))
+        rest = 1 - self.backend.square(level / nonzero(self.backend, size))
         return size * root(self.backend, self.xp.where(rest < 0, 0.0, rest))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lsq_xp._problem import Array, Solution
 from lsq_xp._solver import precise
-from lsq_xp._solver.arrays import real, square, sum_squares
+from lsq_xp._solver.arrays import real
 from lsq_xp._solver.cholesky import Inverse, invert
 from lsq_xp._solver.design import Design
 from lsq_xp._solver.limits import (
@@ -18,9 +18,9 @@ from lsq_xp._solver.limits import (
     Limits,
     converged,
     epsilon,
+    gram_cutoff,
     gram_limits,
     in_range,
-    rank_cutoff,
 )
 from lsq_xp._solver.outcome import conclude
 
@@ -76,7 +76,7 @@ def _solve_primal(design: Design, limits: Limits) -> tuple[Inverse, State, Array
         change = inverse.apply(gradient)
         coef = xp.where(state.active, state.coef + change, state.coef)
         level = None if state.level is None else xp.where(state.active, moments.level, state.level)
-        moved, size = (backend.total(square(backend, a) * metric) for a in (change, coef))
+        moved, size = (backend.total(backend.square(a) * metric) for a in (change, coef))
         misfit = 0.0 if design.larger else moments.misfit
         done = converged(moved, size, misfit, inverse.condition, design.order, limits)
         return State(coef, state.active & ~done, level)
@@ -101,7 +101,7 @@ def _solve_dual(design: Design, limits: Limits) -> tuple[Inverse, State, Array, 
     change, size = solve(b)
     safe = inverse.safe & _in_range_or_zero(magnitude**2, magnitude, limits)
     if design.larger:  # a tall problem is solved once its dual residual is lost in the targets
-        size = sum_squares(backend, b) / design.alpha
+        size = backend.squares(b) / design.alpha
     safe = safe & _in_range_or_zero(size, magnitude, limits)
 
     def step(state: State) -> State:
@@ -132,7 +132,7 @@ def _in_range_or_zero(size: Array, magnitude: Array, limits: Limits) -> Array:
 def solve_gram(design: Design) -> Solution:
     """Solve every problem, and mark as doubtful those that need the next rung."""
     xp, options = design.xp, design.options
-    cutoff = rank_cutoff(options.bits, options.rcond)
+    cutoff = gram_cutoff(options)
     limits = gram_limits(design.bits, options.bits, cutoff, inverse=options.stats)
     solve = _solve_primal if design.primal else _solve_dual
     inverse, state, safe, magnitude = solve(design, limits)

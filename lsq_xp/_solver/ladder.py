@@ -11,6 +11,7 @@ from functools import partial
 from lsq_xp._backends.base import Backend
 from lsq_xp._cost.choice import estimate
 from lsq_xp._cost.sizes import Sizes
+from lsq_xp._cost.work import takes
 from lsq_xp._problem import Array, Options, Problem, Solution
 from lsq_xp._solver.derivative import harmless
 from lsq_xp._solver.design import Design
@@ -68,7 +69,10 @@ def climb(backend: Backend, options: Options, problem: Problem) -> Solution:
         rungs.append(partial(climb, rare, natural))
     elif route != "qr":
         narrow = route == "blocks" and _first_bits(backend, sizes) < careful
-        if narrow or (route == "shared" and backend.retries):
+        large = sizes.rows * sizes.columns > backend.piece
+        if narrow and large and "sweep" in backend.routes and takes("sweep", sizes, sizes.natural):
+            rungs.append(_rung(rare, natural, solve_gram, backend.swept))
+        elif narrow or (route == "shared" and backend.retries):
             rungs.append(_rung(rare, natural, solve_gram, Design, bits=careful))
         rungs.append(_rung(rare, natural, solve_qr, Design, bits=careful))
     for rung in rungs:

@@ -4,10 +4,12 @@ The two tests at the end use operators only, so the same code runs on Python flo
 on the kernels' vectors.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from lsq_xp._problem import Options
 
 # Singular values of the scaled design below this many eps of the largest count as zero. Exactly
 # dependent columns measure up to about 3, and past 30 the contract allows an error of 100%.
@@ -50,12 +52,18 @@ def rank_cutoff(bits: int, rcond: float | None) -> float:
     return RANK_CUTOFF * epsilon(bits) if rcond is None else rcond
 
 
+def gram_cutoff(options: Options) -> float:
+    """The cut-off at which the Gram rung must prove full rank."""
+    return max(rank_cutoff(options.bits, options.rcond), options.gram_rcond)
+
+
 @cache
 def epsilon(bits: int) -> float:
     """The machine epsilon of a real float of `bits` bits."""
     return float(np.finfo(f"float{bits}").eps)
 
 
+@lru_cache(256)
 def gram_limits(working_bits: int, result_bits: int, cutoff: float, *, inverse: bool) -> Limits:
     """The limits of the Gram rung. `inverse` says that the factor itself will be reported."""
     eps = epsilon(working_bits)

@@ -2,7 +2,7 @@
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array, Options, Problem, Solution
-from lsq_xp._solver.arrays import join, nonzero, norm, root, sum_squares
+from lsq_xp._solver.arrays import join, nonzero, norm, root
 from lsq_xp._solver.design import Design
 from lsq_xp._solver.limits import epsilon
 from lsq_xp._solver.statistics import Sums, statistics
@@ -76,10 +76,10 @@ def _wide(design: Design, factor: Array) -> tuple[Array, ...]:
 
     # Without a penalty `basis` is orthonormal, and the data determine what lies in its span.
     mean = mean / nonzero(backend, norm(backend, mean, -1))
-    outside = sum_squares(backend, mean, -1) - sum_squares(
-        backend, backend.multiply(basis, backend.adjoint(mean))
+    outside = backend.squares(mean, -1) - backend.squares(
+        backend.multiply(basis, backend.adjoint(mean))
     )
-    leverage = sum_squares(backend, basis)
+    leverage = backend.squares(basis)
     known = join(backend, [1 - leverage, outside], -1).mT < epsilon(design.options.bits) ** 0.5
     if design.alpha is not None:
         known = known | (design.alpha > 0)

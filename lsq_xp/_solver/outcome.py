@@ -59,8 +59,9 @@ def conclude(
     if options.stats and design.tall:
         everything = backend.full((*design.batch, design.columns + 1, 1), True, xp.bool)
         known = everything if known is None else everything & known
+    whole = tuple(coef.shape[:2]) == design.batch and backend.looks and backend.certainly(~failed)
     return Solution(
-        coef=xp.where(failed, xp.nan, coef),
+        coef=coef if whole else xp.where(failed, xp.nan, coef),
         intercept=xp.where(failed, xp.nan, intercept) if options.intercept else intercept,
         rank=xp.where(failed, 0, rank),
         status=status,

@@ -5,7 +5,7 @@ it gone, a large residual no longer leaves the last digits to luck.
 """
 
 from lsq_xp._problem import Array
-from lsq_xp._solver.arrays import nonzero, sum_squares
+from lsq_xp._solver.arrays import nonzero
 from lsq_xp._solver.design import Design
 from lsq_xp._solver.limits import epsilon
 
@@ -22,9 +22,7 @@ def gradient(design: Design, coef: Array) -> Array:
     backend, xp, shift = design.backend, design.xp, design.shifts[0]
 
     def split(values: Array, like: Array) -> tuple[Array, Array]:
-        top = xp.sqrt(nonzero(backend, sum_squares(backend, like))) * (
-            4 / epsilon(design.bits) ** 0.5
-        )
+        top = xp.sqrt(nonzero(backend, backend.squares(like))) * (4 / epsilon(design.bits) ** 0.5)
         grid = xp.nextafter(top, 2 * top) - top
         head = xp.round(values / grid) * grid
         return head, values - head

@@ -5,12 +5,11 @@ It squares nothing, so it also takes magnitudes whose squares are out of range.
 
 from functools import partial
 
-from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array, Problem, Solution, pairwise, spans
 from lsq_xp._solver.arrays import join, nonzero, norm, padded, solve_small
 from lsq_xp._solver.cholesky import constrain
 from lsq_xp._solver.design import Design
-from lsq_xp._solver.householder import long_qr
+from lsq_xp._solver.householder import long_qr, merge_rows, reduce_rows
 from lsq_xp._solver.limits import rank_cutoff
 from lsq_xp._solver.outcome import conclude
 from lsq_xp._solver.rank import Revealed, reveal
@@ -42,31 +41,14 @@ def _reveal(design: Design, triangle: Array, scale: Array, probe: Array) -> tupl
     return reveal(design.backend, triangle, scale, probe, cutoff, options.bits), ~finite
 
 
-def _reduce(backend: Backend, a: Array, b: Array) -> tuple[Array, Array]:
-    """R and `Q.mH @ b`. A target that is not finite spoils only its own column."""
-    xp, order = backend.xp, a.shape[-1]
-    if b.shape[-1] > order:
-        q, r = long_qr(backend, a)
-        return r, backend.inner(q, b)
-    finite = xp.all(xp.isfinite(b), axis=-2, keepdims=True)
-    _, r = long_qr(backend, join(backend, [a, xp.where(finite, b, 0.0)], -1), basis=False)
-    r = r[..., : min(order, a.shape[-2]), :]
-    return r[..., :order], xp.where(finite, r[..., order:], xp.nan)
-
-
-def _merge(backend: Backend, *parts: tuple[Array, Array]) -> tuple[Array, Array]:
-    triangles, rights = zip(*parts, strict=True)
-    return _reduce(backend, join(backend, list(triangles), -2), join(backend, list(rights), -2))
-
-
-def _reduce_rows(design: Design, rows: slice) -> tuple[Array, Array]:
+def _reduce_block(design: Design, rows: slice) -> tuple[Array, Array]:
     """Reduce some rows of `[roots, A]`. The first column removes what is left of the means."""
     backend, y = design.backend, design.problem.y
     a, roots = design.block(rows), backend.cast(design.roots[..., rows, :], design.dtype)
     if design.options.intercept:
         a = join(backend, [roots, a], -1)
     if y.shape[-1] <= a.shape[-1]:
-        return _reduce(backend, a, design.present(y[..., rows, :], rows) * roots)
+        return reduce_rows(backend, a, design.present(y[..., rows, :], rows) * roots)
     # Many targets are read once, where they lie and in their own precision.
     q, r = long_qr(backend, a)
     q = backend.cast(q * roots, design.options.dtype)
@@ -78,8 +60,8 @@ def _reduce_rows(design: Design, rows: slice) -> tuple[Array, Array]:
 def _solve_tall(design: Design) -> Solution:
     backend, xp, first = design.backend, design.xp, int(design.options.intercept)
     order, targets = design.order + first, design.problem.y.shape[-1]
-    blocks = map(partial(_reduce_rows, design), design.spans(ASPECT * order, targets=False))
-    r, right = pairwise(partial(_merge, backend), blocks)
+    blocks = map(partial(_reduce_block, design), design.spans(ASPECT * order, targets=False))
+    r, right = pairwise(partial(merge_rows, backend), blocks)
     if design.alpha is not None or r.shape[-2] < order:
         # On top, a huge penalty does not swamp the tiny coefficients that it leaves.
         penalty = backend.eye(order, design.dtype) * backend.cast(
@@ -89,7 +71,7 @@ def _solve_tall(design: Design) -> Solution:
             0.0 if design.alpha is None else xp.sqrt(design.alpha)
         )
         zeros = backend.full((1, 1, order, targets), 0.0, design.dtype)
-        r, right = _merge(backend, (penalty, zeros), (r, right))
+        r, right = merge_rows(backend, (penalty, zeros), (r, right))
 
     scale = _scale(design, r[..., first:])
     triangle = r[..., first:, first:] / scale.mT

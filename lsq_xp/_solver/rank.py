@@ -5,13 +5,17 @@ from typing import NamedTuple
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array
-from lsq_xp._solver.arrays import at_most, nonzero, sum_squares
+from lsq_xp._solver.arrays import at_most, nonzero
 from lsq_xp._solver.limits import RANK_CUTOFF, epsilon
 
 # Entry j of a computed null vector is off by about eps times the norm of row j of the inverse.
 NULL_NOISE = 4 * RANK_CUTOFF
 # Units within this ratio of each other cannot magnify that noise enough to matter.
 EVEN_UNITS = 16
+# With fewer entries than this, an SVD takes less time than the array operations that avoid it.
+WORTH_DEFLATING = 2**11
+# Projecting a generalised inverse may shrink its squared norm this many times, and cost two bits.
+CANCELLATION = 16
 
 
 class Revealed(NamedTuple):
@@ -41,8 +45,60 @@ def reveal(
         backend.full((designs, sharers, order + 1, 1), True, xp.bool),
     )
     unclear = ~(bound * (2 * max(cutoff, tiny)) ** 2 <= 1)[..., 0, 0]
+    if backend.certainly(~unclear):
+        return plain
+    if backend.looks and designs * sharers * order**2 >= WORTH_DEFLATING:
+        deflate = partial(_deflate, backend, cutoff, bits)
+        plain = backend.redo(unclear, deflate, (triangle, scale, probe), plain, None)
+        unclear = unclear & (plain.lost == 0)[..., 0, 0]
     truncate = partial(_truncate, backend, cutoff, bits)
     return backend.redo(unclear, truncate, (triangle, scale, probe, factor), plain, None)
+
+
+def _deflate(backend: Backend, cutoff: float, bits: int, inputs: tuple[Array, ...]) -> Revealed:
+    """Columns that are dependent to rounding, among others that are clearly not, need no SVD.
+
+    With ones for its tiny pivots, the triangle's inverse is a generalised one, whose columns and
+    rows at those pivots span the two null spaces. `lost` is zero where that is not borne out.
+    """
+    xp, (triangle, scale, probe) = backend.xp, inputs
+    order, exact = triangle.shape[-1], min(cutoff, RANK_CUTOFF * epsilon(bits))
+    identity = backend.eye(order, triangle.dtype)
+    tiny = xp.abs(xp.linalg.diagonal(triangle))[..., None, :] <= exact**0.75
+    lost = xp.sum(backend.cast(tiny, xp.int32), axis=-1, keepdims=True, dtype=xp.int32)
+    inverse = backend.invert_upper(xp.where(tiny & (identity != 0), 1.0, triangle))
+    nullity = max(1, backend.at_most(lost, order))
+    places = xp.argsort(-backend.cast(tiny, xp.int32), axis=-1)[..., :nullity]
+    places = xp.broadcast_to(places, (*triangle.shape[:-1], nullity))
+    null, left_null = (
+        xp.where(
+            backend.arange(nullity) < lost,
+            backend.qr(xp.take_along_axis(own, places, axis=-1))[0],
+            0.0,
+        )
+        for own in (inverse, backend.adjoint(inverse))
+    )
+
+    def outside(basis: Array, matrix: Array) -> Array:
+        return matrix - backend.multiply(basis, backend.inner(basis, matrix))
+
+    def squared(matrix: Array) -> Array:
+        return backend.total(backend.row_squares(matrix))
+
+    factor = backend.adjoint(outside(left_null, backend.adjoint(outside(null, inverse))))
+    top = xp.sqrt(xp.max(backend.row_squares(triangle), axis=-2, keepdims=True))
+    top, size = xp.where(top < 1, 1.0, top), squared(factor)
+    proven = (
+        (squared(backend.multiply(triangle, null)) <= (exact * top) ** 2)
+        & (squared(backend.inner(left_null, triangle)) <= (exact * top) ** 2)
+        & (order * size * (2 * cutoff) ** 2 <= 1)
+        & (squared(inverse) <= CANCELLATION * size)
+    )
+    if not backend.certainly(proven):
+        lost, factor, null = (xp.where(proven, own, 0) for own in (lost, factor, null))
+    factor, known = _settle(backend, bits, factor, null, lost, top, scale, probe)
+    left = identity - backend.multiply(left_null, backend.adjoint(left_null))
+    return Revealed(factor, left, lost, known)
 
 
 def _truncate(backend: Backend, cutoff: float, bits: int, inputs: tuple[Array, ...]) -> Revealed:
@@ -57,21 +113,29 @@ def _truncate(backend: Backend, cutoff: float, bits: int, inputs: tuple[Array, .
     factor, null = xp.where(kept, v / values[..., None, :], 0.0), xp.where(kept, 0.0, v)
     lost = xp.sum(backend.cast(~kept, xp.int32), axis=-1, keepdims=True, dtype=xp.int32)
     null = null[..., order - max(1, backend.at_most(lost, order)) :]
-
-    noise = NULL_NOISE * epsilon(bits) * top * (1 + xp.sqrt(sum_squares(backend, factor, -1)))
-    noise = at_most(backend, noise, order**-0.5 / 4)  # some entry of a unit vector must be above it
-    touched = sum_squares(backend, null, -1) > noise**2
-    probe_noise = xp.sum(noise * xp.abs(probe), axis=-2, keepdims=True)
-    probed = sum_squares(backend, backend.multiply(probe.mT, null), -1) > probe_noise**2
-
-    factor = _least_norm(backend, factor, null, scale, noise, lost)
+    factor, known = _settle(backend, bits, factor, null, lost, top, scale, probe)
     # At full rank the triangular inverse is the more accurate.
     return Revealed(
         xp.where(lost == 0, inverse, factor),
         xp.where(lost == 0, backend.eye(order, u.dtype), xp.where(kept, u, 0.0)),
         lost,
-        ~xp.concat([touched, probed], axis=-2),
+        known,
     )
+
+
+def _settle(
+    backend: Backend, bits: int, factor: Array, null: Array, lost: Array, top: Array, scale: Array,
+    probe: Array,
+) -> tuple[Array, Array]:  # fmt: skip
+    """The factor of least norm, and `Revealed.known`. `top` is the largest singular value."""
+    xp, order = backend.xp, factor.shape[-1]
+    noise = NULL_NOISE * epsilon(bits) * top * (1 + xp.sqrt(backend.squares(factor, -1)))
+    noise = at_most(backend, noise, order**-0.5 / 4)  # some entry of a unit vector must be above it
+    touched = backend.squares(null, -1) > noise**2
+    probe_noise = xp.sum(noise * xp.abs(probe), axis=-2, keepdims=True)
+    probed = backend.squares(backend.multiply(probe.mT, null), -1) > probe_noise**2
+    known = ~xp.concat([touched, probed], axis=-2)
+    return _least_norm(backend, factor, null, scale, noise, lost), known
 
 
 class _Elimination(NamedTuple):
@@ -98,7 +162,7 @@ def _least_norm(
     steps = xp.where(uneven, lost, 0)
 
     def eliminate(state: _Elimination) -> _Elimination:
-        size = xp.sqrt(sum_squares(backend, state.rest, -1))
+        size = xp.sqrt(backend.squares(state.rest, -1))
         priority = xp.where(size > noise, xp.log(size) - xp.log(scale), -xp.inf)
         pivot = (index[:, None] == xp.argmax(priority, axis=-2, keepdims=True)) & (
             state.step < steps

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array, Options, Problem
-from lsq_xp._solver.arrays import nonzero, square
+from lsq_xp._solver.arrays import nonzero
 from lsq_xp._solver.design import ALL, Design, Moments
 from lsq_xp._solver.limits import LARGEST_SHIFT, gram_limits
 
@@ -57,7 +57,7 @@ class SharedDesign(Design):
 
     @cached_property
     def _share(self) -> Array:
-        share = square(self.backend, self.roots / nonzero(self.backend, self.weight_root))
+        share = self.backend.square(self.roots / nonzero(self.backend, self.weight_root))
         return self.backend.cast(share, self.dtype)
 
     @cached_property
@@ -107,12 +107,11 @@ class SharedDesign(Design):
         backend, residual = self.backend, self.targets()
         if coef is not None:
             residual = residual - self.fitted(coef)
-        size = self.xp.abs(residual)
         return Moments(
             gram=self.gram() if gram else None,
             gradient=self._back(residual),
-            misfit=backend.total(size * size),
-            magnitude=backend.total(size),
+            misfit=backend.squares(residual),
+            magnitude=backend.total(self.xp.abs(residual)),
             level=backend.total(self.roots * residual) if self.options.intercept else None,
         )
 
@@ -134,8 +133,8 @@ class SharedDesign(Design):
             taken = weights * backend.row_squares(self._offset)
             sound = sound & self.centring_spares_rows()
         else:
-            taken = square(backend, self._offset.mT * self.weight_root)
+            taken = backend.square(self._offset.mT * self.weight_root)
         if self.larger:  # the diagonal runs along the rows, and the contract along the columns
-            diagonal = self._product(square(backend, self.common.base), weights, -2)
+            diagonal = self._product(backend.square(self.common.base), weights, -2)
             diagonal = diagonal - taken + self.alpha
         return sound & ~xp.any(taken > LARGEST_SHIFT * diagonal, axis=-2, keepdims=True)

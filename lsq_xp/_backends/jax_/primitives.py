@@ -26,6 +26,7 @@ class JaxPrimitives(Backend):
     # A Python loop over pieces would be unrolled, and XLA fuses most temporaries away.
     piece = 2**62
     compiles = True
+    looks = False
 
     def traits(self) -> Traits:
         # A tracer has no device, so the plan is for the default one.
@@ -95,6 +96,9 @@ class JaxPrimitives(Backend):
         if each == a.shape[axis] or a.shape[axis] < 2 * RUN:
             return super().total(a, axis)
         return super().total(self.in_runs(a, axis, each)[0], axis).sum(-3)
+
+    def squares(self, a: Array, axis: int = -2) -> Array:
+        return self.total(self.square(a), axis)
 
     def gram(self, a: Array, axis: int = -2) -> Array:
         if a.shape[-3 - axis] < BLOCKED_PRODUCT:

@@ -1,0 +1,1 @@
+"""Every public function, interface and main option, on shapes drawn at random."""
