@@ -77,6 +77,8 @@ def package(session):
 
 
 BENCHMARK = "pytest", "--benchmark-quiet", "--benchmark-columns=median,rounds"
+# With fewer threads, peers that make batched LAPACK calls side by side deadlock.
+JAX_THREADS = {"PJRT_NPROC": str(max(4, os.cpu_count()))}
 
 
 @nox.session
@@ -88,10 +90,16 @@ def bench(session):
 
 @nox.session
 def gradient(session):
-    """The benchmark of JAX gradients, on enough threads to keep lineax's from a deadlock."""
+    """The benchmark of JAX gradients."""
     session.install("-e", ".[jax]", TORCH, *group("bench"))
-    threads = {"PJRT_NPROC": str(max(4, os.cpu_count()))}
-    session.run(*BENCHMARK, "benchmarks/test_gradient.py", *session.posargs, env=threads)
+    session.run(*BENCHMARK, "benchmarks/test_gradient.py", *session.posargs, env=JAX_THREADS)
+
+
+@nox.session
+def sweep(session):
+    """Every function and interface on random shapes. Arguments after -- narrow it: see --help."""
+    session.install("-e", ".[jax]", TORCH, *group("bench"))
+    session.run("python", "-m", "benchmarks.sweep", *session.posargs, env=JAX_THREADS)
 
 
 @nox.session

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lsq_xp import _checks
+from lsq_xp import _checks, _labels
 from lsq_xp._batch import only_where
 from lsq_xp._inputs import Arguments
 from lsq_xp._planning import Plan, Shapes, make_plan
@@ -23,6 +23,7 @@ class Call:
     ) -> None:  # fmt: skip
         _checks.one_of("nan_policy", nan_policy, "propagate", "omit", "raise")
         _checks.given(X=X, y=y)
+        _labels.check_samples(0, X=X, y=y, weights=weights)
         self.nan_policy = nan_policy
         self.arguments = Arguments(X=X, y=y, weights=weights, alpha=read_alpha(alpha), **others)
         self.backend = self.arguments.backend
@@ -108,7 +109,11 @@ class Call:
         if self.nan_policy == "raise" and Status.INVALID_DATA in failures:
             arrays = {x_name: X, "the basis": design, "y": y, "weights": weights}
             self.raise_for_nan(failures[Status.INVALID_DATA], arrays)
-        _checks.warn(failures, math.prod(status.shape))
+        _checks.warn(failures, math.prod(status.shape), self.advice())
+
+    def advice(self) -> dict[Status, str]:
+        """What to do about a status, where this kind of fit knows better than the usual."""
+        return {}
 
     def raise_for_nan(self, count: int, arrays: dict[str, Array]) -> None:
         xp = self.backend.xp
@@ -137,6 +142,11 @@ def check_shapes(arguments: Arguments) -> tuple[bool, tuple[int, ...]]:
     if "alpha" in arguments.masks:
         raise ValueError("alpha must have no masked entry")
     shapes = {name: tuple(a.shape) for name, a in arguments.arrays.items() if a is not None}
+    if len(shapes["X"]) == 1 and len(shapes.get("y", ())) == 2:
+        raise ValueError(
+            f"X must have shape (..., N, M), got {shapes['X']}, and y has {shapes['y']}. The "
+            "design comes first: are they swapped? If X is one feature, write X[:, None]."
+        )
     _checks.matrix("X", shapes["X"])
     many = "y" in shapes and _checks.has_many_targets(shapes["X"], shapes["y"])
     rows = shapes["X"][-2]

@@ -77,7 +77,7 @@ def matrix(name: str, shape: Shape) -> None:
     if len(shape) < 2:
         raise ValueError(
             f"{name} must have shape (..., N, M), got {shape}. Write {name}[:, None] if it is one "
-            f"feature, or {name}[None, :] if it is one row."
+            f"feature ({name}.to_frame() for a Series), or {name}[None, :] if it is one row."
         )
 
 
@@ -92,6 +92,8 @@ def has_many_targets(x_shape: Shape, y_shape: Shape) -> bool:
     if many and y_shape[-1] == rows:
         spare = ", ".join(["None"] * (len(y_shape) + 1 - len(x_shape)))
         hint = f" To fit a batch of series to one design, pass X[{spare}]."
+    elif readable and y_shape[-2 if many else -1] == x_shape[-1]:
+        hint = " If the samples of X are its columns, pass its transpose."
     raise ValueError(
         f"y has shape {y_shape}, which does not go with X of shape {x_shape}. Expected (..., N) "
         f"with one axis fewer than X, such as {one}, for one target, or (..., N, K) with at least "
@@ -99,12 +101,12 @@ def has_many_targets(x_shape: Shape, y_shape: Shape) -> bool:
     )
 
 
-def broadcast(**batches: Shape) -> Shape:
+def broadcast(hint: str = "", /, **batches: Shape) -> Shape:
     try:
         return np.broadcast_shapes(*batches.values())
     except ValueError:
         listed = ", ".join(f"{name} has {shape}" for name, shape in batches.items() if shape)
-        raise ValueError(f"the batch axes must broadcast, but {listed}") from None
+        raise ValueError(f"the batch axes must broadcast, but {listed}{hint}") from None
 
 
 def not_negative(backend: Backend, name: str, array: Array, *, finite: bool) -> None:
@@ -136,15 +138,21 @@ def count_failures(backend: Backend, status: Array, *, settled: bool = False) ->
     return {Status(code): count for code, count in backend.tally(status, settled).items() if code}
 
 
-def warn(failures: dict[Status, int], total: int) -> None:
-    """One warning, attributed to the first caller outside this package."""
+def warn(failures: dict[Status, int], total: int, advice: dict[Status, str] | None = None) -> None:
+    """One warning for all the problems that are not `OK`."""
     if failures and not _QUIET.get():
-        lines = [f"{count:,} {kind.name}: {_ADVICE[kind]}." for kind, count in failures.items()]
+        advice = _ADVICE | (advice or {})
+        lines = [f"{count:,} {kind.name}: {advice[kind]}." for kind, count in failures.items()]
         count = sum(failures.values())
         head = f"{count:,} of {total:,} fits {'is' if count == 1 else 'are'} not OK."
-        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
-        level = next((n for n, file in enumerate(files, 1) if not file.startswith(_PACKAGE)), 1)
-        warnings.warn(" ".join([head, *lines]), FitWarning, stacklevel=level)
+        warn_caller(" ".join([head, *lines]))
+
+
+def warn_caller(message: str) -> None:
+    """A warning that is attributed to the first caller outside this package."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+    level = next((n for n, file in enumerate(files, 1) if not file.startswith(_PACKAGE)), 1)
+    warnings.warn(message, FitWarning, stacklevel=level)
 
 
 def quietly(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

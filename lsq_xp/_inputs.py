@@ -8,6 +8,18 @@ from lsq_xp._backends import backend_for, is_device_array
 from lsq_xp._backends.base import Backend
 from lsq_xp._problem import Array
 
+_CHOOSE_A_UNIT = "Choose a unit, as in (t - np.datetime64('2020')) / np.timedelta64(1, 'D')."
+# For entries that are not numbers, by the name of their type.
+_REMEDIES = {
+    "text": "Convert text, with astype(float), np.datetime64 or pd.Timedelta, or leave it out.",
+    "Period": "Use to_timestamp(), or a number such as its year.",
+    "DateOffset": "It has no fixed length: give a duration, such as pd.Timedelta(days=365.25).",
+    **dict.fromkeys(
+        ("Timestamp", "Timedelta", "date", "datetime", "timedelta", "datetime64", "timedelta64"),
+        f"Only the x of a curve may hold dates. {_CHOOSE_A_UNIT}",
+    ),
+}
+
 
 class Arguments:
     """The array arguments of one call, by name. Those that are `None` stay so."""
@@ -80,28 +92,46 @@ def _refuse_unsupported(name: str, value: Any) -> None:
         )
 
 
+def is_missing(value: Any) -> bool:
+    """None, NaN, NaT, or the NA of pandas, which has no truth value."""
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def _refuse_objects(name: str, value: Any, array: np.ndarray) -> None:
+    """Name the first entry that is text or a date, and what to do about it."""
+    for place, entry in enumerate(array.flat):
+        kind = "text" if isinstance(entry, str | bytes) else type(entry).__name__
+        if remedy := _REMEDIES.get(kind):
+            columns = getattr(value, "columns", None)
+            where = "" if columns is None else f" in column {columns[place % len(columns)]!r}"
+            shown = entry.item() if kind == "text" and isinstance(entry, np.generic) else entry
+            raise TypeError(f"{name} must hold numbers, but has {shown!r}{where}. {remedy}")
+
+
 def _host_array(name: str, value: Any) -> np.ndarray:
     """A NumPy array of numbers, possibly masked. It is not a copy unless it has to be."""
+    unreadable = f"{name} cannot be read as a rectangular array of numbers"
     try:
         array = np.asanyarray(value)
         if isinstance(value, list | tuple) and any(isinstance(v, np.ma.MaskedArray) for v in value):
             array = np.ma.asanyarray(value)
-        if array.dtype == object:  # pandas columns of mixed or nullable types, None, Decimal
-            if any(isinstance(v, str | bytes | np.datetime64 | np.timedelta64) for v in array.flat):
-                raise TypeError("it holds text or dates")
-            if hasattr(value, "isna"):
-                array = np.where(np.asarray(value.isna()), np.nan, array)
-            array = array.astype(
-                complex if any(isinstance(v, complex) for v in array.flat) else float
-            )
     except (TypeError, ValueError) as error:
-        raise TypeError(
-            f"{name} cannot be read as a rectangular array of numbers: {error}"
-        ) from None
+        raise TypeError(f"{unreadable}: {error}") from None
+    if array.dtype.kind in "OSUT":  # pandas columns of mixed or nullable types, None, Decimal
+        kinds = {kind.__name__: kind for kind in set(map(type, array.flat))}
+        if kinds.keys() & _REMEDIES or any(issubclass(k, str | bytes) for k in kinds.values()):
+            _refuse_objects(name, value, array)
+        try:
+            if "NAType" in kinds:
+                array = np.where(np.frompyfunc(is_missing, 1, 1)(array) == 1, np.nan, array)
+            is_complex = any(issubclass(k, complex | np.complexfloating) for k in kinds.values())
+            array = array.astype(complex if is_complex else float)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"{unreadable}: {error}") from None
     if array.dtype.kind in "mM":
         raise TypeError(
-            f"{name} holds dates or durations ({array.dtype}), and numbers were expected. Choose a "
-            "unit, as in (t - t[0]) / np.timedelta64(1, 's')."
+            f"{name} holds dates or durations ({array.dtype}), and numbers were expected. "
+            + _CHOOSE_A_UNIT
         )
     if array.dtype.kind not in "biufc":
         raise TypeError(f"{name} must hold numbers, but its dtype is {array.dtype}")

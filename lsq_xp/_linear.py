@@ -3,7 +3,7 @@
 import math
 from typing import Any, Literal
 
-from lsq_xp import _checks
+from lsq_xp import _checks, _labels
 from lsq_xp._backends.base import Backend
 from lsq_xp._backends.numpy_single import solve_single
 from lsq_xp._call import Call, check_shapes, read_alpha
@@ -93,7 +93,7 @@ def lstsq(
     options, arrays = call.options._replace(method=call.plan(method).method), call.arrays()
     fit = call.backend.run(fit_linear, (options, call.many, call.splits()), call.core, *arrays)
     call.report(fit.status, settled=True)
-    return fit
+    return _labels.remembering(fit, X)
 
 
 def pinv(X: Any, *, alpha: Any = 0.0, rcond: float | None = None) -> Array:

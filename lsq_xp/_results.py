@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from array_api_compat import is_array_api_obj
 
-from lsq_xp import _checks
+from lsq_xp import _checks, _labels
 from lsq_xp._backends import backend_for
 from lsq_xp._lazy import is_lazy, takes_dask
 from lsq_xp._prediction import predict_linear
@@ -170,4 +170,5 @@ class LinearFit(Fit):
         -------
         array, shape (..., N) or (..., N, K)
         """
+        _labels.check_columns(self, X)
         return predict_linear(X, self.coef, self.intercept, self._many_targets)

@@ -8,16 +8,16 @@ class Status(IntEnum):
 
     Attributes
     ----------
-    OK
+    OK : 0
         The answer meets the accuracy contract.
-    RANK_DEFICIENT
+    RANK_DEFICIENT : 1
         The data do not determine every coefficient. The answer is the one of least norm.
-    INVALID_DATA
+    INVALID_DATA : 2
         The problem holds NaN or infinity, a negative weight under tracing, or data outside a
         model's domain. The answer is NaN.
-    NO_DATA
+    NO_DATA : 3
         No row is usable. The answer is NaN.
-    NOT_CONVERGED
+    NOT_CONVERGED : 4
         An iteration stopped short of a minimum. The answer is the best point reached.
     """
 

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from array_api_compat import array_namespace
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.model_selection import check_cv
@@ -79,9 +80,21 @@ def _refuse_masks(**arrays: Any) -> None:
 
 def _checked(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     fit = _checks.quietly(function, *args, **options)
-    failures = _checks.count_failures(backend_for(status=fit.status), fit.status)
+    backend = backend_for(status=fit.status)
+    failures = _checks.count_failures(backend, fit.status)
     if lsq.Status.INVALID_DATA in failures:
-        raise ValueError("Input contains NaN or infinity, or the answer is too large for its dtype")
+        named = zip("Xy", args, map(array_namespace, args[:2]), strict=False)
+        with backend.context():
+            bad = [name for name, array, xp in named if not xp.all(xp.isfinite(array))]
+        if not bad:
+            raise ValueError(
+                "The input or sample_weight contains NaN or infinity, or the answer is too large "
+                "for its dtype"
+            )
+        raise ValueError(
+            f"Input {' and '.join(bad)} contains NaN or infinity. Impute or drop those rows, or "
+            "call lsq_xp's own functions with nan_policy='omit'."
+        )
     if lsq.Status.NO_DATA in failures:
         raise ValueError("sample_weight must hold a weight that is not zero")
     return fit

@@ -179,11 +179,11 @@ WRONG = [
     (ValueError, "NaN or infinity in y", {"y": Y * np.nan, "nan_policy": "raise"}),
     (TypeError, "X is a sparse matrix", {"X": scipy.sparse.csr_array(X)}),
     (TypeError, "X must hold numbers", {"X": X.astype(str)}),
-    (TypeError, "X cannot be read.*text", {"X": pd.DataFrame({"a": list("1234"), "b": Y})}),
+    (TypeError, "X must hold.*column 'a'.*text", {"X": pd.DataFrame({"a": list("1234"), "b": Y})}),
     (TypeError, "X cannot be read as a rectangular", {"X": [[1, 2], [3]]}),
     (
         TypeError,
-        "X cannot be read.*dates",
+        "X must hold numbers.*dates",
         {"X": np.array([[np.datetime64("2020"), 1.0]] * 4, object)},
     ),
     (TypeError, "X holds dates", {"X": X.astype("datetime64[s]")}),

@@ -140,7 +140,7 @@ def test_labels_of_any_kind():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"alphas": []}, "alphas must have shape"),
+        ({"alphas": []}, "alphas must be a list"),
         ({"alphas": [1, -1]}, "zero or more, got -1"),
         ({"cv": 1}, "from 2 folds"),
         ({"cv": [0, 1]}, "4 fold labels"),

@@ -48,11 +48,11 @@ def through(interface, function, arrays):
     return lambda: jax.block_until_ready(function(*arrays))
 
 
-def race(interface, peers, arrays, share):
-    """The seconds and the name of the fastest peer."""
+def race(interface, peers, arrays, agrees):
+    """The seconds and the name of the fastest peer, of those that are right if any is."""
     found = {name: timed(through(interface, peer, arrays)) for name, peer in peers.items()}
-    name = min(found, key=lambda name: found[name][2])
-    return found[name][2] / share, name
+    name = min(found, key=lambda name: (not agrees(found[name][0]), found[name][2]))
+    return found[name][2], name
 
 
 def peak_bytes(call):
@@ -69,23 +69,28 @@ def measure(name, seed, interfaces):
     job = JOBS[name](Draw(key, dtype))
     size = sum(array.nbytes for array in job.arrays)
     floor = floor_seconds(size, job.products, np.dtype(dtype).itemsize)
-    rival = race("numpy", job.peers, job.arrays, job.share)
+    jax.config.update("jax_enable_x64", dtype == "float64")
     wide = (array.astype(np.promote_types(array.dtype, float)) for array in job.arrays)
     right = next(iter(job.peers.values()))(*wide)
+
+    def agrees(found):
+        error = np.linalg.norm(found[: len(right)] - right) / np.linalg.norm(right)
+        return bool(error <= job.tolerance * np.finfo(dtype).eps)
+
+    seconds, peer = race("numpy", job.peers, job.arrays, agrees)
+    rival = seconds / job.share, peer
     for interface in interfaces:
         if interface != "numpy" and name in models.NUMPY_JOBS:
             continue
-        if interface == "jit" and job.jax_peers:
-            rival = race("jit", job.jax_peers, job.arrays, 1)
+        if interface in ("jit", "eager") and job.jax_peers and rival[1] not in job.jax_peers:
+            rival = race("jit", job.jax_peers, job.arrays, agrees)
         call = through(interface, job.ours, job.arrays)
         found, first, seconds = timed(call)
         row = {
             "job": name, "interface": interface, "shape": "x".join(map(str, job.shape)),
             "dtype": dtype, "ms": 1e3 * seconds, "peer": rival[1], "ratio": rival[0] / seconds,
-            "of floor": floor / seconds, "first, s": first,
+            "of floor": floor / seconds, "first, s": first, "agrees": agrees(found),
         }  # fmt: skip
-        error = np.linalg.norm(found[: len(right)] - right) / np.linalg.norm(right)
-        row["agrees"] = bool(error <= job.tolerance * np.finfo(dtype).eps)
         if interface == "numpy" and "small" not in name:
             row["memory"] = peak_bytes(call) / (size + found.nbytes)
             tenth = JOBS[name](Draw(key, dtype, 0.1))

@@ -4,7 +4,7 @@ import contextlib
 import math
 import operator
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -156,6 +156,16 @@ class Flow(Algebra):
     ) -> T:  # fmt: skip
         """Call `function` on up to `size` rows at a time, and combine the results."""
         return pairwise(combine, _blockwise(function, arrays, -2, size))
+
+    def add_spans(
+        self, function: Callable[[Any], T], blocks: list[slice], breadth: int, large: bool
+    ) -> T:
+        """The sum of `function` over slices of an axis that has `breadth` elements to an entry.
+
+        It is pairwise, unless the terms are too `large` to hold several.
+        """
+        fold = reduce if large else pairwise
+        return fold(partial(tree_map, operator.iadd), map(function, blocks))
 
     def add_terms(
         self, term: Callable[[Any], Array], total: Array, counts: Array, most: int, *, smooth: bool

@@ -1,6 +1,7 @@
 """Reading x: dates become seconds, and digits that the working precision drops are kept apart."""
 
 import datetime
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,18 +11,28 @@ from lsq_xp._inputs import Arguments
 from lsq_xp._problem import Array
 
 
+class Kind(IntEnum):
+    """What a variable was given as."""
+
+    NUMBERS = 0
+    DATES = 1
+    DURATIONS = 2
+
+
 class Seconds(NamedTuple):
     values: Any
     rest: np.ndarray | None = None  # what float64 could not hold of them
-    dated: bool = False
+    kind: Kind = Kind.NUMBERS
 
 
 def in_seconds(name: str, value: Any) -> Seconds:
     """Dates as seconds since 1970 in UTC, and durations as seconds. Anything else is left alone."""
     first = value[0] if isinstance(value, list | tuple) and value else value
+    if getattr(getattr(value, "dtype", 0), "char", "") == "O" and value.size:
+        first = np.asarray(value).flat[0]
     if isinstance(first, datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64):
         kind = "m" if isinstance(first, datetime.timedelta | np.timedelta64) else "M"
-        times = np.asarray(value, None if isinstance(first, np.generic) else f"{kind}8[us]")
+        times = np.asarray(value, f"{kind}8" + "[us]" * (not isinstance(first, np.generic)))
     elif is_device_array(value) or getattr(getattr(value, "dtype", 0), "kind", "f") not in "mM":
         return Seconds(value)
     else:  # a pandas index with a time zone has to be told the dtype
@@ -35,7 +46,7 @@ def in_seconds(name: str, value: Any) -> Seconds:
     counted = whole.astype(np.int64)
     values = counted + fraction
     rest = np.nan_to_num(np.asarray((counted - values) + fraction))
-    return Seconds(values, rest if rest.any() else None, True)
+    return Seconds(values, rest if rest.any() else None, Kind(1 + (times.dtype.kind == "m")))
 
 
 def split(arguments: Arguments, name: str, bits: int, rest: Any) -> tuple[Array, Array | None]:

@@ -1,5 +1,6 @@
 """Fits to a basis of the caller's own functions."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lsq_xp import _checks
 from lsq_xp._backends.base import Backend, Callback
 from lsq_xp._batch import Batch
 from lsq_xp._curves.design import LONG, CoefficientFit, fields, solve_embedded
@@ -22,6 +24,8 @@ from lsq_xp._solver.arrays import real
 Basis = Callable[[Array], Array] | Sequence[Callable[[Array], Any]]
 # Samples on which a basis is tried, to see whether each row depends on its own x alone.
 TRIED = 64
+# The eps by which a row may change with its place, as a matrix product's does.
+ROUNDING = 64
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -38,6 +42,12 @@ class BasisFit(CoefficientFit):
     _basis: Basis = field(metadata=STATIC, repr=False)
 
     def _evaluate(self, backend: Backend, options: Options, X: Array, low: Array | None) -> Array:
+        with backend.context():
+            if backend.concrete(X) and _uses_neighbours(backend, self._basis, X):
+                _checks.warn_caller(
+                    "the basis uses other samples of x, as x - x.mean() or x - x[0] does, so these "
+                    "are the fitted curves only if x is the fitted one. Give it constants instead."
+                )
         return predict_linear(_design(backend, self._basis, X[..., 0]), self.coef, None, False)
 
 
@@ -52,7 +62,8 @@ def basis_fit(
     ----------
     basis : callable, or list of callables
         A function from x, of shape (..., N), to the design, (..., N, M). Or M functions, each of
-        which returns a column or a constant. They get x in its own library, with its samples last.
+        which returns a column or a constant. They get x in its own library, with its samples last,
+        and dates as seconds since 1970. `predict` calls them again on its own x.
     x, y, alpha, weights, nan_policy, stats, axis
         As in `polynomial_fit`.
 
@@ -116,20 +127,39 @@ def _design(backend: Backend, basis: Basis, x: Array) -> Array:
         return xp.where(finite, design, backend.constant(x[..., None]))
 
 
+def _twice(backend: Backend, basis: Basis, x: Array) -> tuple[Array, Array] | None:
+    """Some rows of the design, made with and without the others. `None` if the basis takes no
+    other x, as when it uses arrays of the full length."""
+    xp = backend.xp
+    try:
+        whole, part = _design(backend, basis, x), _design(backend, basis, xp.flip(x)[::2])
+    except (ValueError, IndexError, RuntimeError, TypeError):
+        return None
+    whole = xp.flip(whole, axis=0)[::2, :]
+    return (whole, part) if whole.shape == part.shape else None
+
+
+def _differ(backend: Backend, whole: Array, part: Array) -> bool:
+    xp = backend.xp
+    size = xp.max(xp.where(xp.isfinite(whole), xp.abs(whole), 0.0), axis=0)
+    differs = xp.any(xp.abs(whole - part) > ROUNDING * xp.finfo(size.dtype).eps * size)
+    return backend.concrete(differs) and bool(differs)
+
+
 def _by_rows(backend: Backend, basis: Basis, x: Array) -> bool:
     """Whether the basis can be evaluated a block at a time, without a derivative."""
     with backend.context():
-        some = x[:: x.shape[0] // TRIED]
-        try:
-            whole, part = (
-                _design(backend, basis, some),
-                _design(backend, basis, backend.xp.flip(some)[::2]),
-            )
-        except (ValueError, IndexError, RuntimeError):  # it uses other arrays of the full length
-            return False
-        whole = backend.xp.flip(whole, axis=0)[::2, :]
-        same = whole.shape == part.shape and backend.xp.all((whole == part) | (whole != whole))
-    return bool(same) and not backend.differentiates((whole,))
+        pair = _twice(backend, basis, x[:: x.shape[0] // TRIED])
+        return not (pair is None or backend.differentiates(pair) or _differ(backend, *pair))
+
+
+def _uses_neighbours(backend: Backend, basis: Basis, X: Array) -> bool:
+    """Whether a trial among these points shows that a row depends on the others."""
+    if X.shape[-2] < 2 or not math.prod(X.shape):
+        return False
+    x = X[(0,) * (X.ndim - 2) + (slice(None, None, -(-X.shape[-2] // TRIED)), 0)]
+    pair = _twice(backend, basis, x)
+    return pair is not None and _differ(backend, *pair)
 
 
 def _fit(

@@ -1,8 +1,10 @@
 """What the curves that are linear in their parameters share: from x to a design, and its solve."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
+
+from array_api_compat import array_namespace
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._batch import Batch
@@ -31,6 +33,8 @@ LONG = 4 * LONGEST
 KEPT = 2**23
 # A group of designs is this many pieces, which repays a call to a kernel.
 GROUPED = 2
+# A variance under this many eps of its terms has fewer than two digits left.
+CANCELLED = 128
 FEW = 64
 
 
@@ -44,6 +48,48 @@ class CoefficientFit(SeriesFit):
     def _values(self) -> Array:
         return self.coef
 
+    def predict_stderr(self, x: Any) -> Array:
+        """The standard error of `predict(x)`, for a fit made with ``stats=True``.
+
+        For that of a new observation of weight one, take its `hypot` with ``stats.sigma``.
+
+        Parameters
+        ----------
+        x : array
+            As in `predict`.
+
+        Returns
+        -------
+        array
+            NaN where the covariance is, or where its terms cancel down to their rounding.
+        """
+        if self.stats is None:
+            raise ValueError("predict_stderr needs a fit that was made with stats=True")
+        cov = self._covariance(self.stats)
+        xp, variance, size = array_namespace(cov), 0.0, 0.0
+        for j in range(cov.shape[-1]):  # each column of the covariance is a curve too
+            error = xp.sqrt(xp.abs(cov[..., j, j : j + 1]))
+            alone = xp.concat([error * float(i == j) for i in range(cov.shape[-1])], axis=-1)
+            term = self._having(xp.astype(alone, cov.dtype)).predict(x)
+            others = self._having(cov[..., j] / xp.where(error == 0, 1.0, error)).predict(x)
+            variance, size = variance + _real_product(others, term), size + abs(term)
+        xp = array_namespace(variance)
+        lost = variance < CANCELLED * xp.finfo(cov.dtype).eps * size**2
+        return xp.sqrt(xp.where(lost, xp.nan, variance))
+
+    def _covariance(self, stats: Stats) -> Array:
+        """Of the coefficients that `predict` uses."""
+        return stats.cov
+
+    def _having(self, coef: Array) -> Self:
+        """The same curves, with these in their place."""
+        return replace(self, coef=coef)
+
+
+def _real_product(a: Array, b: Array) -> Array:
+    xp = array_namespace(a)
+    return xp.real(a * xp.conj(b)) if xp.isdtype(a.dtype, "complex floating") else a * b
+
 
 def fields(batch: Batch, samples: Samples, solution: Solution) -> dict[str, Any]:
     """Those of a `CoefficientFit`."""
@@ -53,7 +99,7 @@ def fields(batch: Batch, samples: Samples, solution: Solution) -> dict[str, Any]
         "status": batch.scalars(solution.status),
         "stats": batch.stats(solution.stats, solution.coef.shape[-2]),
         "_axis": samples.axis,
-        "_dated": samples.dated,
+        "_dated": int(samples.kind),
     }
 
 

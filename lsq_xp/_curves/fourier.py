@@ -10,7 +10,7 @@ import numpy as np
 from lsq_xp import _checks
 from lsq_xp._backends.base import Backend
 from lsq_xp._batch import Batch
-from lsq_xp._curves.abscissa import in_seconds, split
+from lsq_xp._curves.abscissa import Kind, in_seconds, split
 from lsq_xp._curves.design import CoefficientFit, fields, guarded, in_groups, solve_embedded
 from lsq_xp._curves.series import Samples, Series, adopted
 from lsq_xp._layout import with_axes
@@ -63,6 +63,7 @@ def fourier_fit(
         They broadcast. Dates count in seconds since 1970, which is where the phase is zero.
     harmonics : int
     period : float, duration, or array of shape (...)
+        In the unit of x. It is a duration if, and only if, x holds dates or durations.
     terms : {"both", "sin", "cos"}
         "sin" has no constant.
     alpha, weights, nan_policy, stats, axis
@@ -87,10 +88,17 @@ def fourier_fit(
         x, y, alpha=alpha, weights=weights, nan_policy=nan_policy, stats=stats, axis=axis,
         parameters={"period": (seconds.values, 0)},
     )  # fmt: skip
-    if call.samples.dated and circle:
-        raise TypeError("x holds dates, so period must be given, as in np.timedelta64(24, 'h')")
-    if seconds.dated and not call.samples.dated:
+    if call.samples.kind and seconds.kind != Kind.DURATIONS:
+        raise TypeError(
+            f"x holds {call.samples.kind.name.lower()}, so period must be given as a duration, "
+            "such as np.timedelta64(24, 'h') or pd.Timedelta(days=365.25)"
+        )
+    if seconds.kind and not call.samples.kind:
         raise TypeError("period is a duration, so x must hold dates or durations too")
+    call.deficient = (
+        "some harmonics vanish or alias at the samples, so the answer of least norm is given; "
+        "check that period is in the unit of x, or fit fewer harmonics"
+    )
     backend, options = call.backend, call.options._replace(rcond=ALIASED[call.options.bits])
     parts = split(call.arguments, "period", options.bits, np.array(TAU_REST) if circle else None)
     dtype, arrays = backend.floating(options.bits), call.arrays()

@@ -1,10 +1,11 @@
 """Polynomials, fitted in Chebyshev's basis over the range of x and reported in powers of x."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from lsq_xp import _checks
 from lsq_xp._backends.base import Backend
@@ -21,7 +22,8 @@ from lsq_xp._curves.series import Samples, Series, adopted
 from lsq_xp._layout import Layout, with_axes
 from lsq_xp._lazy import takes_dask
 from lsq_xp._problem import Array, Options, Problem, Solution, tree_map
-from lsq_xp._solver.arrays import join
+from lsq_xp._results import Stats
+from lsq_xp._solver.arrays import join, real
 from lsq_xp._solver.statistics import transformed
 from lsq_xp._status import INVALID_DATA, RANK_DEFICIENT
 
@@ -42,10 +44,16 @@ class PolynomialFit(CoefficientFit):
     """
 
     _chebyshev: Array = field(repr=False)
-    _frame: Array = field(repr=False)
+    _frame: Array = field(repr=False)  # with statistics, the covariance of `_chebyshev` follows
+
+    def _covariance(self, stats: Stats) -> Array:
+        return array_namespace(self._frame).reshape(self._frame[..., 3:], tuple(stats.cov.shape))
+
+    def _having(self, coef: Array) -> Self:
+        return replace(self, _chebyshev=coef)
 
     def _evaluate(self, backend: Backend, options: Options, X: Array, low: Array | None) -> Array:
-        own = adopted(backend, options, (self._chebyshev, self._frame))
+        own = adopted(backend, options, (self._chebyshev, self._frame[..., :3]))
         return backend.run(_predict, (options,), (2, 2, 1, 1), X, low, *own)
 
 
@@ -146,7 +154,11 @@ def _solve(
     stats = solution.stats and transformed(backend, solution.stats, scale, to_powers)
     status = xp.where(overflow & ~failed, INVALID_DATA, solution.status)
     coef, chebyshev = (xp.where(failed | overflow, xp.nan, a) for a in (coef, chebyshev))
-    frame = xp.broadcast_to(frame, (*coef.shape[:2], 3, 1))
+    frame = xp.broadcast_to(frame, (*coef.shape[:2], 3, 1 if stats is None else coef.shape[-1]))
+    if (inner := solution.stats) is not None:
+        if mixing is not None:
+            inner = transformed(backend, inner, xp.ones_like(scale), mixing)
+        frame = xp.concat([backend.cast(frame, inner.cov.dtype), inner.cov], axis=-2)
     return Solution(coef, None, solution.rank, status, stats=stats), chebyshev, frame
 
 
@@ -204,7 +216,7 @@ def _predict(
             later, latest = twice * later + (coef[..., k : k + 1, :] - latest), later
         return t * later + (coef[..., :1, :] - latest)
 
-    arrays = backend.cast(coef[..., None], options.dtype), x, low, frame[..., None]
+    arrays = backend.cast(coef[..., None], options.dtype), x, low, real(backend, frame)[..., None]
     if 0 in (*x.shape, *coef.shape):
         return clenshaw(arrays)[..., 0]
     arrays = tree_map(partial(with_axes, axes=max(x.ndim, coef.ndim + 1)), arrays)

@@ -6,22 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lsq_xp import _checks
+from lsq_xp import _checks, _labels
 from lsq_xp._backends.base import Backend
 from lsq_xp._call import Call
-from lsq_xp._curves.abscissa import in_seconds, split
+from lsq_xp._curves.abscissa import Kind, in_seconds, split
 from lsq_xp._inputs import Arguments
 from lsq_xp._layout import with_axes
 from lsq_xp._lazy import takes_dask
 from lsq_xp._problem import Array, Options, tree_map
 from lsq_xp._results import STATIC, Fit
+from lsq_xp._status import Status
 
 
 class Samples(NamedTuple):
     """How the samples came, which a prediction follows."""
 
     axis: int  # counted from the end
-    dated: bool
+    kind: Kind
 
 
 def _samples_last(backend: Backend, axis: int, array: Array) -> Array:
@@ -31,6 +32,29 @@ def _samples_last(backend: Backend, axis: int, array: Array) -> Array:
     xp = np if isinstance(array, np.ndarray) else backend.xp
     with backend.context():
         return xp.moveaxis(with_axes(array, max(array.ndim, -axis)), axis, -1)
+
+
+def read_axis(axis: Any, shapes: dict[str, tuple[int, ...]]) -> int:
+    """The axis of samples, counted from the end. Each of the arrays must have as many."""
+    if isinstance(axis, bool) or not isinstance(axis, numbers.Integral):
+        raise TypeError(f"axis must be an integer, got {axis!r}")
+    axes = max(1, *map(len, shapes.values()))
+    if not -axes <= int(axis) < axes:
+        raise ValueError(f"axis is {axis}, and the data have {axes} axes")
+
+    def counts(place: int) -> dict[str, int | str]:
+        return {
+            name: ((1,) * axes + shape)[place if shape[1:] else -1] if shape else "none"
+            for name, shape in shapes.items()
+        }
+
+    place = int(axis) % axes - axes
+    if len(set(counts(place).values())) == 1 and shapes["y"]:
+        return place
+    listed = ", ".join(f"{name} has {n} in {shapes[name]}" for name, n in counts(place).items())
+    suited = (other for other in range(axes) if len(set(counts(other - axes).values())) == 1)
+    hint = next((f". Pass axis={other} if they run along that" for other in suited if axes > 1), "")
+    raise ValueError(f"the samples along axis {axis} must be as many, but {listed}{hint}")
 
 
 def read_variables(
@@ -44,12 +68,9 @@ def read_variables(
     arguments = Arguments(**{name: own.values for name, own in seconds.items()}, **others)
     arrays = arguments.arrays
     sampled = [name for name in (*named, "y", "weights") if arrays.get(name) is not None]
-    if isinstance(axis, bool) or not isinstance(axis, numbers.Integral):
-        raise TypeError(f"axis must be an integer, got {axis!r}")
-    axes, place = max(arrays[name].ndim for name in sampled), int(axis)
-    if "y" in arrays and not -max(axes, 1) <= place < max(axes, 1):
-        raise ValueError(f"axis is {axis}, and the data have {axes} axes")
-    samples = Samples(place - axes if place >= 0 else place, any(s.dated for s in seconds.values()))
+    if "y" in arrays:
+        axis = read_axis(axis, {name: tuple(arrays[name].shape) for name in sampled})
+    samples = Samples(axis, max(s.kind for s in seconds.values()))
 
     _, bits = arguments.precision(*named, next(iter(others)))
     parts = {name: split(arguments, name, bits, own.rest) for name, own in seconds.items()}
@@ -88,6 +109,11 @@ class Series(Call):
     """A `Call` whose X holds the variables x. `parameters` are arrays with batch axes of their
     own, each with the number of its last axes that are not."""
 
+    deficient = (
+        "the data do not determine every parameter, so the answer is one of many; "
+        "fit fewer terms, or give more distinct x"
+    )
+
     def __init__(
         self, x: Any, y: Any, *, weights: Any, axis: Any, alpha: Any = 0.0,
         parameters: dict[str, tuple[Any, int]] | None = None, **options: Any,
@@ -99,9 +125,8 @@ class Series(Call):
         )
         shapes = {n: tuple(a.shape) for n, a in read.arrays.items() if a is not None}
         sampled = {n: shapes[n] for n in (*variables, "y", "weights") if n in shapes}
-        if len({shape[-1:] for shape in sampled.values()}) > 1 or not shapes["y"]:
-            listed = ", ".join(f"{n} has {s[-1] if s else 'none'}" for n, s in sampled.items())
-            raise ValueError(f"the samples along axis {axis} must be as many, but {listed}")
+        table_axis = 1 if self.samples.axis == -1 else 0
+        _labels.check_samples(table_axis, x=x, y=y, weights=weights)
         cores = dict.fromkeys(sampled, 1) | {n: c for n, (_, c) in (parameters or {}).items()}
         _checks.broadcast(**{n: s[: len(s) - cores.get(n, 0)] for n, s in shapes.items()})
 
@@ -124,6 +149,11 @@ class Series(Call):
             raise ValueError(f"{masked[0]} must have no masked entry")
         self.options = self.options._replace(method="primal")
 
+    def advice(self) -> dict[Status, str]:
+        if self.rows == 1 and self.batch:
+            return {Status.RANK_DEFICIENT: "each series has one sample; for columns, pass axis=0"}
+        return {Status.RANK_DEFICIENT: self.deficient}
+
     def real(self, name: str) -> Array:
         return self.arguments.convert(name, self.backend.floating(self.options.bits))
 
@@ -135,7 +165,7 @@ class Series(Call):
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class SeriesFit(Fit):
     _axis: int = field(metadata=STATIC, repr=False)
-    _dated: bool = field(metadata=STATIC, repr=False)
+    _dated: int = field(metadata=STATIC, repr=False)  # a `Kind`
 
     @takes_dask("predict_series")
     def predict(self, x: Any) -> Array:
@@ -144,7 +174,8 @@ class SeriesFit(Fit):
         Parameters
         ----------
         x : array, shape (..., N), or a scalar
-            Its batch axes broadcast against the fit's. A masked entry gives NaN.
+            Numbers, dates or durations, as in the fit. Its batch axes broadcast against the fit's,
+            so with one axis it serves every series. A masked entry gives NaN.
 
         Returns
         -------
@@ -154,8 +185,9 @@ class SeriesFit(Fit):
         read, samples, variables, low = read_variables(
             self._variables(x), self._axis, fit=self._values()
         )
-        if samples.dated and not self._dated:
-            raise TypeError("x holds dates or durations, and the fit was made to plain numbers")
+        if samples.kind != self._dated:
+            given, fitted = (Kind(own).name.lower() for own in (samples.kind, self._dated))
+            raise TypeError(f"x holds {given}, and the fit was made to {fitted}. Give it {fitted}.")
         backend, options = read.backend, Options(*read.precision(*variables, "fit"), "primal")
         X = _columns(read, variables)
         scalar, dtype = X.ndim == 1, backend.floating(options.bits)
@@ -163,7 +195,8 @@ class SeriesFit(Fit):
             lambda a: backend.asarray(with_axes(a, max(a.ndim, 2)), dtype),
             (X, None if low is None else low[..., None]),
         )
-        _checks.broadcast(x=tuple(X.shape[:-2]), fit=tuple(self.status.shape))
+        hint = ". To evaluate every curve at the same points, give x one axis"
+        _checks.broadcast(hint, x=tuple(X.shape[:-2]), fit=tuple(self.status.shape))
         fitted = self._evaluate(backend, options, X, low)
         if scalar or self._axis == -1:
             return fitted[..., 0] if scalar else fitted

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lsq_xp._backends import backend_for, is_device_array
+from lsq_xp._inputs import is_missing
 from lsq_xp._solver.limits import epsilon
 
 
@@ -50,12 +51,14 @@ def read_folds(cv: Any, rows: int) -> Folds:
             raise TypeError("cv decides shapes, so it cannot be traced. Pass it as a NumPy array.")
         cv = backend.listed(cv) if cv.ndim == 1 else np.empty(tuple(cv.shape))
     labels = np.asarray(cv)
-    if labels.shape != (rows,) or np.ma.is_masked(cv) or (labels != labels).any():
+    if labels.shape != (rows,):
         found = f"shape {labels.shape}" if labels.ndim else repr(cv)
         raise ValueError(
-            f"cv must be None, a number of folds, or {rows} fold labels, one for each row and none "
-            f"missing, got {found}"
+            f"cv must be None, a number of folds, or {rows} fold labels, one for each row, "
+            f"got {found}" + ". lsq_xp.sklearn.RidgeCV takes a splitter." * hasattr(cv, "split")
         )
+    if missing := sum(map(is_missing, labels.tolist())) or int(np.ma.count_masked(cv)):
+        raise ValueError(f"cv must have a fold label for each row, and {missing:,} are missing")
     _, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     if len(sizes) < 2:
         raise ValueError("cv must name two folds or more, but every row has the same label")

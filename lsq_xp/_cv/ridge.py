@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lsq_xp import _checks
+from lsq_xp import _checks, _labels
 from lsq_xp._backends.base import Backend
 from lsq_xp._batch import Batch, one_by_one
 from lsq_xp._call import Call
@@ -28,7 +28,7 @@ class RidgeCVFit(LinearFit):
     Attributes
     ----------
     alpha : array, shape (...), or (..., K) with `alpha_per_target`
-        The first of the alphas with the least error.
+        The first of the alphas with the least error, or NaN if none has an error.
     cv_error : array, shape (..., A) or (..., A, K)
         The squared error of the held-out rows, as a weighted mean over all rows.
     """
@@ -75,7 +75,10 @@ def ridge_cv(
     )  # fmt: skip
     backend, options, given = call.backend, call.options, call.arguments.arrays["alphas"]
     if given.ndim != 1 or not given.shape[0] or "alphas" in call.arguments.masks:
-        raise ValueError(f"alphas must have shape (A,) with no gap, got {tuple(given.shape)}")
+        raise ValueError(
+            f"alphas must be a list of the penalties to try, of shape (A,) with no gap, got shape "
+            f"{tuple(given.shape)}. For one penalty, use lstsq(X, y, alpha=...)."
+        )
     alphas, groups = call.arguments.convert("alphas", backend.floating(options.bits)), None
     if isinstance(given, np.ndarray) or backend.concrete(given):
         with backend.context():
@@ -89,7 +92,7 @@ def ridge_cv(
     static = options, call.many, call.splits(), folds, groups, each and call.many
     fit = backend.run(_fit, static, (1, *call.core), alphas, *arrays)
     call.report(fit.status)
-    return fit
+    return _labels.remembering(fit, X)
 
 
 def _fit(
@@ -101,23 +104,28 @@ def _fit(
     alphas = backend.cast(alphas, backend.floating(options.bits))
     if problem.alpha is not None:  # a design with no columns is held at zero by any penalty
         problem, alphas, groups = problem._replace(alpha=None), alphas + 1, None
-    path, held = xp.reshape(alphas, (1, -1, 1, 1)), []
+    path = xp.reshape(alphas, (1, -1, 1, 1))
 
-    def scored(piece: Problem) -> Array:
-        own = Held(backend, options, tree_map(backend.constant, piece), bits)
-        held.extend([own] * (batch.shape == (1, 1) and not backend.differentiates((*piece, path))))
-        errors = mean_errors(own, folds, groups, backend.constant(path))
+    def hold(piece: Problem) -> Held:
+        return Held(backend, options, tree_map(backend.constant, piece), bits)
+
+    # One problem is held once, for its errors and for its final fit.
+    alone = batch.shape == (1, 1) and not backend.differentiates((*problem, path))
+    held = hold(problem) if alone else None
+
+    def errors_of(piece: Problem) -> Array:
+        errors = mean_errors(held or hold(piece), folds, groups, backend.constant(path))
         smooth = partial(smooth_errors, backend, options, folds)
         return xp.permute_dims(backend.with_derivative(errors, smooth, piece, path), (0, 2, 1, 3))
 
     (rows, columns), count = problem.X.shape[-2:], alphas.shape[0]
     size = backend.block() // (rows * (columns + problem.y.shape[-1] + count))
-    errors = backend.in_pieces(partial(one_by_one, backend, scored), problem, size)
+    errors = backend.in_pieces(partial(one_by_one, backend, errors_of), problem, size)
 
     index = _choose(batch, backend.constant(errors), each)
     chosen = xp.reshape(xp.take(alphas, xp.reshape(index, (-1,))), index.shape)
     problem = problem._replace(X=backend.after(errors, problem.X))
-    solve = partial(_solve, backend, options, problem, held[0] if held else None)
+    solve = partial(_solve, backend, options, problem, held)
     if problem.y.shape[-1] == (1 if each else batch.layout.targets):
         solution = solve(problem.y, chosen[..., :1])
     elif batch.shape == (1, 1) and backend.concrete(index):
@@ -127,9 +135,12 @@ def _fit(
         along = partial(_along_path, backend, options, problem, path)
         solution = backend.in_blocks(along, (problem.y, index), -1, max(size, min(rows, columns)))
 
-    alpha = batch.scalars(chosen)
+    scored = ~xp.all(xp.isnan(errors), axis=-2, keepdims=True)
+    alpha, scored = batch.scalars(chosen), batch.scalars(scored)
     if many and not each:
-        alpha = alpha[..., 0] if alpha.shape[-1] else xp.sum(alpha, axis=-1) + xp.nan
+        alpha = alpha[..., 0] if alpha.shape[-1] else xp.sum(alpha, axis=-1)
+        scored = xp.any(scored, axis=-1)
+    alpha = xp.where(scored, alpha, xp.nan)
     fields = linear_fields(batch, options, solution, X.shape[-1])
     return RidgeCVFit(*fields, alpha, batch.vectors(errors))  # type: ignore[call-arg]
 

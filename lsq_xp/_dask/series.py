@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from lsq_xp._checks import quietly
-from lsq_xp._curves.series import SeriesFit
+from lsq_xp._curves.series import SeriesFit, read_axis
 from lsq_xp._dask.blocks import Operand, as_arrays, each_block, lazy, tiny
 from lsq_xp._problem import leaves, tree_map
 
@@ -61,16 +61,10 @@ def series(
     **options: Any,
 ) -> SeriesFit:
     data = {"y": y} | ({} if weights is None else {"weights": weights})
-    axes = max(np.ndim(own) for own in (*(x if isinstance(x, tuple) else [x]), *data.values()))
-    if not -axes <= axis < axes:
-        raise ValueError(f"axis is {axis}, and the data have {axes} axes")
-    axis = axis - axes if axis >= 0 else axis
+    several = isinstance(x, tuple) and x and np.ndim(x[0])
+    named = {f"x[{i}]": own for i, own in enumerate(x)} if several else {"x": x}
+    axis = read_axis(axis, {name: np.shape(own) for name, own in (named | data).items()})
     operands = _variables(x, axis) | {name: _sampled(name, own, axis) for name, own in data.items()}
-    counts = {name: own.array.shape[-1] for name, own in operands.items()}.items()
-    if len({count for _, count in counts}) > 1:
-        raise ValueError(
-            f"the samples must be as many, but {', '.join(f'{k} has {n}' for k, n in counts)}"
-        )
     if options.get("bounds") is not None and any(np.ndim(own) > 1 for own in options["bounds"]):
         options["lower"], options["upper"] = (
             own if np.ndim(own) else [own] for own in options.pop("bounds")

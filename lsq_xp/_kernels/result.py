@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lsq_xp import _labels
 from lsq_xp._backends.base import Backend, Callback
 from lsq_xp._inputs import Arguments
 from lsq_xp._kernels.functions import Kernel
@@ -61,6 +62,7 @@ class KernelFit(Fit):
         -------
         array, shape (..., n) or (..., n, K)
         """
+        _labels.check_columns(self, X)
         many = self._many_targets
         backend, options, (X, _) = read_rows(X, self._columns, self.dual_coef, many)
         own = self._coef, self._support, self._gamma, self._coef0

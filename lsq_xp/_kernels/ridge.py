@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lsq_xp import _checks
+from lsq_xp import _checks, _labels
 from lsq_xp._backends.base import Backend, Callback
 from lsq_xp._batch import Batch
 from lsq_xp._call import Call
@@ -91,8 +91,8 @@ def kernel_ridge(
     if count is not None:
         chosen = np.random.default_rng(0).choice(call.rows, min(count, call.rows), replace=False)
         with backend.context():
-            X = backend.to_device(arrays[0], options.dtype) if backend.compiles else arrays[0]
-            centres = backend.xp.take(X, backend.indices(np.sort(chosen)), axis=-2)
+            rows = backend.to_device(arrays[0], options.dtype) if backend.compiles else arrays[0]
+            centres = backend.xp.take(rows, backend.indices(np.sort(chosen)), axis=-2)
     static = (
         options,
         call.many,
@@ -116,9 +116,10 @@ def kernel_ridge(
         kernel != "linear" or natural_method(call.rows, call.columns) == "primal"
     )
     method = "primal" if approximate or tall else "dual"
-    return KernelFit(
+    fit = KernelFit(
         *solved[:3], method, solved.coef, support, *settings, tuple(form), call.columns, call.many
     )
+    return _labels.remembering(fit, X)
 
 
 def _check(call: Call, kernel: Any, approximate: bool) -> None:

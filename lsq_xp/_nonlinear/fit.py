@@ -45,7 +45,7 @@ def fields(batch: Batch, samples: Samples, found: optimum.Optimum) -> dict[str, 
         "steps": batch.scalars(found.steps),
         "stats": batch.stats(found.stats, found.params.shape[-2]),
         "_axis": samples.axis,
-        "_dated": samples.dated,
+        "_dated": int(samples.kind),
     }
 
 

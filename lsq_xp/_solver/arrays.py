@@ -35,7 +35,8 @@ def _scaled_norm(backend: Backend, a: Array, axis: int) -> Array:
 
 def plain_norm(backend: Backend, a: Array, axis: int) -> Array:
     """`norm` in one pass, with a branch for extreme magnitudes. It has no derivative at zero."""
-    bits, squares = backend.xp.finfo(a.dtype).bits, backend.squares(a, axis)
+    bits = backend.xp.finfo(a.dtype).bits
+    squares = backend.row_squares(a) if axis == -1 else backend.squares(a)
     extreme = ~in_range(squares, gram_limits(bits, bits, 0.0, inverse=False))
     return backend.when(extreme, partial(_scaled_norm, backend, a, axis), backend.xp.sqrt(squares))
 

@@ -6,15 +6,16 @@ portable solver knows about missing values.
 """
 
 import operator
-from collections.abc import Iterable
-from functools import cached_property, partial, reduce
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 from lsq_xp._backends.base import Backend
-from lsq_xp._problem import Array, Options, Problem, batch_shape, pairwise, spans, tree_map
+from lsq_xp._problem import Array, Options, Problem, batch_shape, pairwise, spans
 from lsq_xp._solver.arrays import join, nonzero, norm, root
 from lsq_xp._solver.limits import SMALL_ROW
 
+T = TypeVar("T")
 ALL = slice(None)
 
 
@@ -134,7 +135,7 @@ class Design:
             return backend.inner(share, self.present(block, rows))
 
         if self.primal:
-            return pairwise(operator.add, (of_block(s, values[..., s, :]) for s in self.spans()))
+            return self._add_blocks(lambda s: of_block(s, values[..., s, :]), self.spans())
         blocks = spans(values.shape[-1], self.spans()[0].stop)
         return join(backend, [of_block(ALL, values[..., s]) for s in blocks], -1)
 
@@ -244,18 +245,16 @@ class Design:
             return Moments(backend.gram(a) if gram else None, *backend.moments(a, residual), level)
 
         blocks = self.gram_spans() if gram else self.spans()
-        return self._add_blocks(map(of_block, blocks))
+        return self._add_blocks(of_block, blocks)
 
     def gram(self) -> Array:
         """`A.mH @ A` in the primal form, and `A @ A.mH` in the dual."""
-        backend = self.backend
-        blocks = map(self.block, self.gram_spans())
-        return self._add_blocks(backend.gram(a, -2 if self.primal else -1) for a in blocks)
+        axis = -2 if self.primal else -1
+        return self._add_blocks(lambda s: self.backend.gram(self.block(s), axis), self.gram_spans())
 
-    def _add_blocks(self, parts: Iterable[Any]) -> Any:
-        """Pairwise, unless holding several Gram matrices would be the greater cost."""
-        fold = reduce if self.order**2 > self.backend.piece else pairwise
-        return fold(partial(tree_map, operator.iadd), parts)
+    def _add_blocks(self, function: Callable[[Any], T], blocks: list[slice]) -> T:
+        breadth, large = self.batch[0] * self.order, self.order**2 > self.backend.piece
+        return self.backend.add_spans(function, blocks, breadth, large)
 
     def projected_gram(self, factor: Array) -> Array:
         """The Gram matrix of `A @ factor`, for a tall problem."""

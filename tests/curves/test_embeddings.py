@@ -117,7 +117,7 @@ def test_dates_count_in_seconds_since_1970(dates):
     assert_allclose(fit.coef, [3 - 2 * 19723, 2 / 86400])
     assert_allclose(fit.predict(np.datetime64("2024-01-02T12")), 6)
     wave = np.sin(2 * np.pi * (19723 + days) / 7)
-    for week in np.timedelta64(1, "W"), datetime.timedelta(7), 604800:
+    for week in np.timedelta64(1, "W"), datetime.timedelta(7):
         assert_allclose(lsq.fourier_fit(dates, wave, 1, period=week).coef, [0, 0, 1], atol=1e-10)
 
 
@@ -222,11 +222,11 @@ def test_masks_complex_empty_and_pickle():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: lsq.polynomial_fit([1, 2], [1, 2, 3], 1), "x has 2, y has 3"),
+        (lambda: lsq.polynomial_fit([1, 2], [1, 2, 3], 1), "x has 2 .*, y has 3"),
         (lambda: lsq.polynomial_fit([1, 2], [1, 2], 1.5), "degree must be an integer"),
         (lambda: lsq.polynomial_fit([1, 2], [1, 2], 1, axis=1), "axis is 1"),
         (lambda: lsq.polynomial_fit([1j, 2], [1, 2], 1), "x must be real"),
-        (lambda: lsq.polynomial_fit([1, 2], [1, 2], 1).predict(DAYS), "plain numbers"),
+        (lambda: lsq.polynomial_fit([1, 2], [1, 2], 1).predict(DAYS), "made to numbers"),
         (lambda: lsq.polynomial_fit([1, np.nan], [1, 2], 1, nan_policy="raise"), "in x"),
         (lambda: lsq.fourier_fit(DAYS, np.ones(40), 1), "period must be given"),
         (lambda: lsq.fourier_fit([1, 2], [1, 2], 1, period=0), "period must be finite and above"),

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import lsq_xp as lsq
 from lsq_xp import Status
 from tests import oracle
+from tests.libraries import Numpy
 
 
 def exact_least_norm(left, right, y):
@@ -176,3 +177,53 @@ def test_pinv_ignores_units_and_reports_bad_data(lib):
         inverse = lib.host(lsq.pinv(lib.array(X * units)))
     assert_allclose(inverse[0] * units[:, None], right, atol=1e-14)
     assert np.isnan(inverse[1]).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128])
+@pytest.mark.parametrize("tall", [True, False], ids=["tall", "wide"])
+def test_a_batch_of_dependent_designs(lib, tall, dtype):
+    """Large enough for the QR kernel and for deflation, with a rank and units for each problem."""
+    rng, count, order = np.random.default_rng(0), 60, 9
+    ranks, left = rng.integers(order - 3, order + 1, count), rng.integers(-3, 4, (count, 90, order))
+    links = rng.integers(-2, 3, (count, order, order)) * (rng.random((count, order, order)) < 0.4)
+    units = 2.0 ** rng.integers(-10, 11, (count, order))
+    factors = []
+    for rank, long, link, unit in zip(ranks, left, links, units, strict=True):
+        short = rng.permutation(np.hstack([np.eye(rank), link[:rank, rank:]]), axis=1) * unit
+        factors.append((long[:, :rank] * 1.0, short) if tall else (short.T, long[:, :rank].T * 1.0))
+    X, phase = np.array([a @ b for a, b in factors]), 1j if dtype is np.complex128 else 1
+    y = (X @ rng.integers(-3, 4, (count, X.shape[-1], 1)))[..., 0] + (
+        rng.integers(-3, 4, X.shape[:-1]) if tall else 0
+    )
+    fit = lib.lstsq((X * phase).astype(dtype), y.astype(dtype))
+    assert_array_equal(fit.rank, ranks)
+    for i in range(0, count, 6):
+        right = exact_least_norm(*factors[i], y[i].astype(dtype).real.astype(float))
+        scale = np.linalg.norm(X[i], axis=0) if tall else 1
+        error = np.linalg.norm((fit.coef[i] * phase - right) * scale)
+        assert error < 2e3 * np.finfo(dtype).eps * np.linalg.norm(right * scale)
+
+
+@pytest.mark.parametrize("gap", [0, 1e-13, 1e-9])
+def test_deflation_gives_what_the_svd_does(monkeypatch, gap):
+    rng = np.random.default_rng(0)
+    X = np.concatenate([rng.normal(size=(40, 80, 5)), np.eye(4)[rng.integers(0, 4, (40, 80))]], -1)
+    X[::2, :, 1] = X[::2, :, 0] + gap * X[::2, :, 1]
+    y, fits = rng.normal(size=(40, 80)), []
+    for least in 0, np.inf:
+        monkeypatch.setattr("lsq_xp._solver.rank.WORTH_DEFLATING", least)
+        fits.append(Numpy().lstsq(X, y, intercept=True, stats=True))
+    assert_array_equal(fits[0].rank, np.tile([8 - (not gap), 8], 20))
+    size, bound = np.linalg.norm(fits[1].coef, axis=-1), 30 * np.finfo(float).eps / (gap or 1e-2)
+    assert (np.linalg.norm(fits[0].coef - fits[1].coef, axis=-1) < bound * size).all()
+    assert_allclose(fits[0].stats.stderr, fits[1].stats.stderr, rtol=bound)
+
+
+@pytest.mark.parametrize("shape", [(20, 5), (3_000, 20, 5), (6, 100, 40)], ids=str)
+def test_pinv_projects_as_well_as_qr_would(lib, shape):
+    rng, (rows, order) = np.random.default_rng(0), shape[-2:]
+    for k in 3, 60, 1e3, 1e5:
+        X = oracle.design(rng, rows, order, k) * rng.uniform(1, 2, (*shape[:-2], rows, 1))
+        inverse, bound = lib.host(lsq.pinv(lib.array(X))), 30 * k * np.finfo(float).eps
+        assert abs(X @ inverse - (X @ inverse).mT).max() < bound
+        assert abs(inverse @ X - np.eye(order)).max() < bound

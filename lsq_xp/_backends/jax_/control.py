@@ -22,6 +22,9 @@ SMALLEST_PIECE = 2**10
 EXPANDED = 2**22
 # A loop that can be differentiated has a fixed count of turns: this many, for a batch to be mended.
 MENDED_PIECES = 32
+# On one CPU a long pass is a loop over blocks of about this many elements, since XLA would copy the
+# whole design to centre it or to cut it into runs. Their length is a multiple of the next number.
+CACHED, SHORTEST_SPAN, FEWEST_SPANS = 2**17, 2**11, 6
 
 
 def _varying_like(flag: Array, tree: Any) -> Any:
@@ -241,6 +244,20 @@ class Control(JaxPrimitives):
             return total
         starts = jnp.arange(first, length, size)
         return lax.scan(lambda so_far, i: (combine(so_far, block(size)(i)), None), total, starts)[0]
+
+    def add_spans(
+        self, function: Callable[[Any], T], blocks: list[slice], breadth: int, large: bool
+    ) -> T:
+        length = blocks[-1].stop or 0
+        size = -(-max(CACHED // breadth, 1) // SHORTEST_SPAN) * SHORTEST_SPAN
+        alone = self.traits().kind == "cpu" and jax.device_count() == 1
+        if not alone or length < FEWEST_SPANS * size:
+            return super().add_spans(function, blocks, breadth, large)
+        # The odd rows come first, so that what the blocks share is worked out before the loop.
+        first = (length - 1) % size + 1
+        odd, starts = function(slice(first)), jnp.arange(first, length, size)
+        stacks = lax.map(jax.checkpoint(lambda start: function(jax.ds(start, size))), starts)
+        return tree_map(lambda one, many: one + self.add_up(jnp.moveaxis(many, 0, -3)), odd, stacks)
 
     def add_terms(
         self, term: Callable[[Any], Array], total: Array, counts: Array, most: int, *, smooth: bool
