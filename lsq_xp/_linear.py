@@ -82,7 +82,7 @@ def lstsq(
     """
     quick = nan_policy in ("propagate", "omit", "raise") and method in ("auto", "primal")
     if quick and rcond is None and stats is False and type(intercept) is bool:
-        fit = solve_single(X, y, alpha, weights, intercept)
+        fit = solve_single(X, y, alpha, weights, intercept, nan_policy == "omit")
         if fit is not None:
             return fit
 

@@ -100,14 +100,14 @@ def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """Apply `function` to the arrays of nested tuples or results of one structure. `None` stays."""
     if tree is None:
         return None
-    if hasattr(type(tree), "__dataclass_fields__"):
-        names = [field.name for field in dataclasses.fields(tree) if not field.metadata]
-        found = tree_map(function, *(tuple(getattr(t, n) for n in names) for t in (tree, *others)))
-        return dataclasses.replace(tree, **dict(zip(names, found, strict=True)))
-    if not isinstance(tree, tuple):
+    if isinstance(tree, tuple):
+        items = [tree_map(function, *group) for group in zip(tree, *others, strict=True)]
+        return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
+    if "__dataclass_fields__" not in vars(type(tree)):
         return function(tree, *others)
-    items = (tree_map(function, *group) for group in zip(tree, *others, strict=True))
-    return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
+    names = [field.name for field in dataclasses.fields(tree) if not field.metadata]
+    found = tree_map(function, *(tuple(getattr(t, n) for n in names) for t in (tree, *others)))
+    return dataclasses.replace(tree, **dict(zip(names, found, strict=True)))
 
 
 def leaves(tree: Any) -> tuple[Array, ...]:

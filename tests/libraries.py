@@ -10,6 +10,7 @@ from unittest import mock
 import numpy as np
 
 import lsq_xp as lsq
+from lsq_xp._backends.numpy_ import NumpyBackend
 from lsq_xp._solver import ladder
 from tests.cuda import double
 
@@ -176,7 +177,10 @@ def by_route(route):
             transforms._batchable.cache_clear()
 
     forget_programs()
-    with mock.patch.object(ladder, "estimate", return_value=SimpleNamespace(route=route)):
+    with (
+        mock.patch.object(ladder, "estimate", return_value=SimpleNamespace(route=route)),
+        mock.patch.object(NumpyBackend, "shortcut", return_value=None),
+    ):
         yield
     forget_programs()
 

@@ -114,8 +114,11 @@ class Backend(Flow):
         """The result of `solve` on another backend, if one does this one's work."""
         return None
 
-    def shortcut(self, options: Options, problem: Problem) -> Solution | None:
-        """The coefficients and status of a small unweighted problem, if there is a quick way."""
+    def shortcut(self, options: Options, problem: Problem, *, rough: bool) -> Solution | None:
+        """One small problem's solution without its factor, if there is a quick way.
+
+        `rough` says that the contract is enough, even where more digits would be cheap.
+        """
         return None
 
     def fused(self, options: Options, problem: Problem) -> Solution:

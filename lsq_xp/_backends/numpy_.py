@@ -9,9 +9,10 @@ import numpy as np
 
 from lsq_xp import _threads
 from lsq_xp._backends.base import Backend, IndexedBackend
-from lsq_xp._problem import Array, Options, Problem, Solution, spans
+from lsq_xp._problem import Array, Options, Problem, Solution, batch_shape, spans
 from lsq_xp._solver.cholesky import constrain
 from lsq_xp._solver.design import Design
+from lsq_xp._solver.limits import gram_cutoff, rank_cutoff
 
 T = TypeVar("T")
 
@@ -56,17 +57,22 @@ class NumpyBackend(IndexedBackend):
     def careful_bits(self, bits: int) -> int:
         return 64
 
-    def shortcut(self, options: Options, problem: Problem) -> Solution | None:
-        from lsq_xp._backends.numpy_single import LARGEST_RCOND, solve_single
+    def shortcut(self, options: Options, problem: Problem, *, rough: bool) -> Solution | None:
+        from lsq_xp._backends import numpy_single
 
-        X, y, _, alpha = problem
-        if X.size != math.prod(X.shape[2:]) or (options.rcond or 0) > LARGEST_RCOND:
+        X, y, weights, alpha = problem
+        one = batch_shape(problem) == (1, 1) and y.shape[-1] == 1 and isinstance(X, np.ndarray)
+        if not one or gram_cutoff(options) > max(
+            numpy_single.LARGEST_RCOND, rank_cutoff(options.bits, None)
+        ):
             return None
-        penalty = 0.0 if alpha is None else alpha.item()
-        fit = solve_single(X[0, 0], y[0, 0, :, 0], penalty, None, False, loudest=math.inf)
-        if fit is None:
+        y, weights = (None if own is None else own[0, 0, :, 0] for own in (y, weights))
+        penalty, flags = 0.0 if alpha is None else alpha.item(), (options.intercept, options.omit)
+        fit = numpy_single.solve_single(X[0, 0], y, penalty, weights, *flags, rough)
+        if fit is None or fit.coef.dtype != options.dtype:
             return None
-        return Solution(fit.coef[None, None, :, None], None, None, fit.status.reshape(1, 1, 1, 1))
+        fields = fit.coef, fit.intercept, fit.rank, fit.status
+        return Solution(*(field.reshape(1, 1, -1, 1) for field in fields))
 
     def fused(self, options: Options, problem: Problem) -> Solution:
         from lsq_xp._fused import batch_driver

@@ -25,7 +25,7 @@ _LIMITS = {bits: gram_limits(64, bits, rank_cutoff(bits, None), inverse=False) f
 
 @np.errstate(all="ignore")
 def solve_single(
-    X: Any, y: Any, alpha: Any, weights: Any, intercept: bool, loudest: float = LOUD_RESIDUAL
+    X: Any, y: Any, alpha: Any, weights: Any, intercept: bool, omit: bool, rough: bool = False
 ) -> LinearFit | None:
     """The fit, or `None` if the general path must take the call."""
     if not (type(X) is type(y) is np.ndarray and X.ndim == 2 and y.shape == X.shape[:1]):
@@ -48,6 +48,9 @@ def solve_single(
 
     data = np.empty((columns + 1, rows))
     data[:-1], data[-1] = X.T, y
+    if omit and weights is None:
+        data = data[:, ~np.isnan(data).any(axis=0)]
+        rows = data.shape[1]
     a, b = data[:-1], data[-1]
     if intercept:
         total = rows if weights is None else float(weights.sum(dtype=float))
@@ -84,9 +87,8 @@ def solve_single(
     coef += change
     moved, size = float((change * diagonal).dot(change)), float((coef * diagonal).dot(coef))
     misfit = float(residual.dot(residual))
-    if condition * misfit > loudest * size or not converged(
-        moved, size, misfit, condition, columns, limits
-    ):
+    loud = not rough and condition * misfit > LOUD_RESIDUAL * size
+    if loud or not converged(moved, size, misfit, condition, columns, limits):
         return None
     level: Any = 0.0
     if intercept:

@@ -102,7 +102,7 @@ def _solve(
     options = linear_options(curve.options, curve.model)._replace(
         stats=False, route=curve.options.route
     )
-    return backend.shortcut(options, problem) or ladder.solve(backend, options, problem)
+    return backend.shortcut(options, problem, rough=True) or ladder.solve(backend, options, problem)
 
 
 def _step(

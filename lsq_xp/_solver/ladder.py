@@ -55,6 +55,9 @@ def unmeasured(backend: Backend, options: Options, problem: Problem) -> Solution
 def climb(backend: Backend, options: Options, problem: Problem) -> Solution:
     if (solution := backend.delegate(climb, options, problem)) is not None:
         return solution
+    free = options.method == "primal" and not (options.route or options.factor or options.stats)
+    if free and (solution := backend.shortcut(options, problem, rough=False)) is not None:
+        return solution
     sizes = Sizes.of(options, problem, backend.is_complex(options.dtype))
     natural = options._replace(method=sizes.natural, route=None)
     # The larger Gram matrix is singular without a penalty, and yields no factor of the smaller.

@@ -332,3 +332,21 @@ def test_a_dropped_program_is_freed():
     transforms._compiled.cache_clear()
     gc.collect()
     assert len(client.live_executables()) < held
+
+
+@pytest.mark.parametrize("shape", [(30_011, 37), (37, 30_011)], ids=["tall", "wide"])
+def test_a_long_design_in_blocks(shape):
+    """Its length is prime, so there are odd rows. The reference is NumPy, and a difference."""
+    rng = np.random.default_rng(0)
+    X, y, w = rng.normal(size=shape) + 1, rng.normal(size=shape[0]), rng.uniform(1, 2, shape[0])
+    y[5] = np.nan
+
+    def fit(X, w):
+        return lsq.lstsq(X, y, weights=w, alpha=0.1, intercept=True, nan_policy="omit")
+
+    with jax.enable_x64(True):
+        assert_allclose(jax.jit(fit)(X, w).coef, fit(X, w).coef, atol=1e-13)
+        slope = jax.jit(jax.grad(lambda w: fit(jnp.asarray(X), w).intercept))(w)
+    step = 1e-4 * rng.normal(size=w.shape)
+    change = fit(X, w + step).intercept - fit(X, w - step).intercept
+    assert_allclose(2 * np.asarray(slope) @ step, change, rtol=1e-4, atol=1e-13)
