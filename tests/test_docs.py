@@ -1,5 +1,6 @@
 """Every example in the README, the docs, the docstrings and `examples` runs."""
 
+import dataclasses
 import doctest
 import inspect
 import re
@@ -35,11 +36,39 @@ def test_docstrings(module):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_pages(page):
     text = "\n".join(re.findall(r"```pycon\n(.*?)```", page.read_text(), re.DOTALL))
-    for module in re.findall(r">>> (?:import|from) (jax|torch|dask|xarray|sklearn)", text):
+    for module in re.findall(
+        r">>> (?:import|from) (jax|torch|dask|xarray|sklearn|statsmodels)", text
+    ):
         needs(module)
     test = doctest.DocTestParser().get_doctest(text, {}, page.name, str(page), 0)
     failed, attempted = doctest.DocTestRunner().run(test)
     assert (failed, attempted > 0) == (0, True)
+
+
+@pytest.mark.parametrize("name", lsq.__all__)
+def test_the_reference_is_complete(name):
+    page, public = (ROOT / "docs" / "api.md").read_text(), getattr(lsq, name)
+    assert f"`{name}" in page
+    if inspect.isfunction(public):
+        signature = inspect.signature(public)
+        bare = [own.replace(annotation=own.empty) for own in signature.parameters.values()]
+        assert f"`{name}{inspect.Signature(bare)}`" in page
+    elif dataclasses.is_dataclass(public):
+        (row,) = re.findall(rf"^\| [^|]*`{name}`.*", page.partition("## Results")[2], re.MULTILINE)
+        shown = {field.name for field in dataclasses.fields(public) if field.name[0] != "_"}
+        assert shown - {"status"} <= set(re.findall(r"`(\w+)`", row))
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_links(page):
+    for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
 
 
 def test_the_batch_example():

@@ -11,7 +11,8 @@ import numpy as np
 from lsq_xp import _checks
 from lsq_xp._backends.base import Backend, Callback
 from lsq_xp._batch import Batch
-from lsq_xp._curves.design import LONG, CoefficientFit, fields, solve_embedded
+from lsq_xp._curves.design import LONG, solve_embedded
+from lsq_xp._curves.result import CoefficientFit, fields
 from lsq_xp._curves.series import Samples, Series
 from lsq_xp._inputs import Arguments
 from lsq_xp._lazy import takes_dask

@@ -11,8 +11,9 @@ from lsq_xp import _checks
 from lsq_xp._backends.base import Backend
 from lsq_xp._batch import Batch
 from lsq_xp._curves.abscissa import Kind, in_seconds, split
-from lsq_xp._curves.design import CoefficientFit, fields, guarded, in_groups, solve_embedded
-from lsq_xp._curves.series import Samples, Series, adopted
+from lsq_xp._curves.design import guarded, in_groups, solve_embedded
+from lsq_xp._curves.result import CoefficientFit, adopted, fields
+from lsq_xp._curves.series import Samples, Series
 from lsq_xp._layout import with_axes
 from lsq_xp._lazy import takes_dask
 from lsq_xp._prediction import product

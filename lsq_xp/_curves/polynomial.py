@@ -10,15 +10,10 @@ from array_api_compat import array_namespace
 from lsq_xp import _checks
 from lsq_xp._backends.base import Backend
 from lsq_xp._batch import Batch, one_by_one
-from lsq_xp._curves.design import (
-    CoefficientFit,
-    fields,
-    frame_of,
-    in_frame,
-    in_groups,
-    solve_embedded,
-)
-from lsq_xp._curves.series import Samples, Series, adopted
+from lsq_xp._curves.design import in_groups, solve_embedded
+from lsq_xp._curves.frame import frame_of, in_frame
+from lsq_xp._curves.result import CoefficientFit, adopted, fields
+from lsq_xp._curves.series import Samples, Series
 from lsq_xp._layout import Layout, with_axes
 from lsq_xp._lazy import takes_dask
 from lsq_xp._problem import Array, Options, Problem, Solution, tree_map

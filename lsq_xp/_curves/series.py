@@ -1,7 +1,6 @@
 """One call to a fit of series, or to its prediction: x and y read, with their samples put last."""
 
 import numbers
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +11,7 @@ from lsq_xp._call import Call
 from lsq_xp._curves.abscissa import Kind, in_seconds, split
 from lsq_xp._inputs import Arguments
 from lsq_xp._layout import with_axes
-from lsq_xp._lazy import takes_dask
-from lsq_xp._problem import Array, Options, tree_map
-from lsq_xp._results import STATIC, Fit
+from lsq_xp._problem import Array
 from lsq_xp._status import Status
 
 
@@ -89,7 +86,7 @@ class Several(tuple[Any, ...]):
     """More than one independent variable."""
 
 
-def _columns(arguments: Arguments, variables: dict[str, Array]) -> Array:
+def as_columns(arguments: Arguments, variables: dict[str, Array]) -> Array:
     """The variables as the columns of a matrix, with NaN where they are masked."""
     backend = arguments.backend
     for name in variables:
@@ -130,7 +127,7 @@ class Series(Call):
         cores = dict.fromkeys(sampled, 1) | {n: c for n, (_, c) in (parameters or {}).items()}
         _checks.broadcast(**{n: s[: len(s) - cores.get(n, 0)] for n, s in shapes.items()})
 
-        X, axes = _columns(read, variables), max(map(len, sampled.values()))
+        X, axes = as_columns(read, variables), max(map(len, sampled.values()))
         if masks := [read.masks[name] for name in variables if name in read.masks]:
             hidden = np.logical_or.reduce(np.broadcast_arrays(*masks))
             X = np.ma.array(X, mask=np.broadcast_to(hidden[..., None], X.shape))
@@ -160,66 +157,3 @@ class Series(Call):
     def refuse_complex(self) -> None:
         if self.backend.is_complex(self.options.dtype):
             raise TypeError(f"y must be real, but its dtype is {self.arguments.arrays['y'].dtype}")
-
-
-@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class SeriesFit(Fit):
-    _axis: int = field(metadata=STATIC, repr=False)
-    _dated: int = field(metadata=STATIC, repr=False)  # a `Kind`
-
-    @takes_dask("predict_series")
-    def predict(self, x: Any) -> Array:
-        """Evaluate each fitted curve.
-
-        Parameters
-        ----------
-        x : array, shape (..., N), or a scalar
-            Numbers, dates or durations, as in the fit. Its batch axes broadcast against the fit's,
-            so with one axis it serves every series. A masked entry gives NaN.
-
-        Returns
-        -------
-        array
-            Its samples are along the axis that those of y were.
-        """
-        read, samples, variables, low = read_variables(
-            self._variables(x), self._axis, fit=self._values()
-        )
-        if samples.kind != self._dated:
-            given, fitted = (Kind(own).name.lower() for own in (samples.kind, self._dated))
-            raise TypeError(f"x holds {given}, and the fit was made to {fitted}. Give it {fitted}.")
-        backend, options = read.backend, Options(*read.precision(*variables, "fit"), "primal")
-        X = _columns(read, variables)
-        scalar, dtype = X.ndim == 1, backend.floating(options.bits)
-        X, low = tree_map(
-            lambda a: backend.asarray(with_axes(a, max(a.ndim, 2)), dtype),
-            (X, None if low is None else low[..., None]),
-        )
-        hint = ". To evaluate every curve at the same points, give x one axis"
-        _checks.broadcast(hint, x=tuple(X.shape[:-2]), fit=tuple(self.status.shape))
-        fitted = self._evaluate(backend, options, X, low)
-        if scalar or self._axis == -1:
-            return fitted[..., 0] if scalar else fitted
-        with backend.context():
-            return backend.xp.moveaxis(fitted, -1, self._axis)
-
-    def _variables(self, x: Any) -> Any:
-        return x
-
-    def _values(self) -> Array:
-        """The fitted parameters."""
-        raise NotImplementedError
-
-    def _evaluate(self, backend: Backend, options: Options, X: Array, low: Array | None) -> Array:
-        """The curves at X, of shape (..., N, variables), with their samples last."""
-        raise NotImplementedError
-
-
-def adopted(backend: Backend, options: Options, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
-    """A fit's arrays in the library and precision of a prediction."""
-
-    def adopt(array: Array) -> Array:
-        is_complex = "complex" in str(array.dtype)
-        return backend.asarray(array, backend.floating(options.bits, is_complex))
-
-    return tree_map(adopt, arrays)

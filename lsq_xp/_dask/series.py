@@ -9,7 +9,8 @@ import dask.array as da
 import numpy as np
 
 from lsq_xp._checks import quietly
-from lsq_xp._curves.series import SeriesFit, read_axis
+from lsq_xp._curves.result import SeriesFit
+from lsq_xp._curves.series import read_axis
 from lsq_xp._dask.blocks import Operand, as_arrays, each_block, lazy, tiny
 from lsq_xp._problem import leaves, tree_map
 

@@ -12,12 +12,13 @@ from lsq_xp import _checks
 from lsq_xp._backends import backend_for, is_device_array
 from lsq_xp._backends.base import Backend, Callback
 from lsq_xp._batch import Batch, one_by_one
-from lsq_xp._curves.series import Samples, Series, SeriesFit, Several, adopted
+from lsq_xp._curves.result import SeriesFit, adopted
+from lsq_xp._curves.series import Samples, Series, Several
 from lsq_xp._lazy import takes_dask
 from lsq_xp._nonlinear import optimum
 from lsq_xp._nonlinear.curve import Data, Model, automatic_slopes
-from lsq_xp._nonlinear.marquardt import Settings
 from lsq_xp._nonlinear.progress import run_in_parts
+from lsq_xp._nonlinear.step import Settings
 from lsq_xp._nonlinear.user_model import given_slopes, model_values, tried
 from lsq_xp._problem import Array, Options, tree_map
 from lsq_xp._results import STATIC, Stats

@@ -13,7 +13,7 @@ import numpy as np
 
 from lsq_xp._backends.base import Backend
 from lsq_xp._batch import one_by_one
-from lsq_xp._curves.design import extent
+from lsq_xp._curves.frame import extent
 from lsq_xp._nonlinear.curve import Variables, unstacked
 from lsq_xp._problem import Array, Options, Problem, tree_map
 from lsq_xp._solver import ladder

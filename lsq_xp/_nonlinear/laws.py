@@ -7,8 +7,10 @@ from typing import Any
 from lsq_xp import _checks
 from lsq_xp._backends.base import Backend
 from lsq_xp._batch import Batch, one_by_one
-from lsq_xp._curves.design import extent, solve_embedded, used_rows
-from lsq_xp._curves.series import Samples, Series, adopted
+from lsq_xp._curves.design import solve_embedded
+from lsq_xp._curves.frame import extent, used_rows
+from lsq_xp._curves.result import adopted
+from lsq_xp._curves.series import Samples, Series
 from lsq_xp._lazy import takes_dask
 from lsq_xp._nonlinear import optimum
 from lsq_xp._nonlinear.curve import Data, Model
@@ -22,8 +24,8 @@ from lsq_xp._nonlinear.law_curve import (
     guess,
     variables,
 )
-from lsq_xp._nonlinear.marquardt import Settings
 from lsq_xp._nonlinear.progress import run_in_parts
+from lsq_xp._nonlinear.step import Settings
 from lsq_xp._problem import Array, Options, Problem, tree_map
 from lsq_xp._results import STATIC
 from lsq_xp._solver.limits import epsilon

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from lsq_xp._backends.base import Backend
 from lsq_xp._nonlinear import marquardt
 from lsq_xp._nonlinear.curve import Curve, Data, Model, inward, outward
+from lsq_xp._nonlinear.step import Settings, jacobian, linear_options
 from lsq_xp._problem import Array, Options, Problem, Statistics, tree_map
 from lsq_xp._solver import ladder
 from lsq_xp._solver.arrays import nonzero, norm, padded
@@ -28,7 +29,7 @@ def default_tol(eps: float) -> float:
 
 
 def find(
-    backend: Backend, options: Options, model: Model, settings: marquardt.Settings, data: Data,
+    backend: Backend, options: Options, model: Model, settings: Settings, data: Data,
     *, traced: bool = False,
 ) -> Optimum:  # fmt: skip
     """`traced` says that the model closes over arrays that may be differentiated."""
@@ -70,7 +71,8 @@ def _newton(
     assert model.slopes is not None
     slopes, free = model.slopes, (ok > 0) & (params == params)
     # A sample whose slopes are zero times infinity does not depend on the parameters.
-    regular = xp.all(xp.isfinite(slopes(curve.x, params, curve.values(params))), axis=0)
+    first = backend.constant(slopes(curve.x, params, curve.values(params)))
+    regular = xp.all(xp.isfinite(first), axis=0)
     if not backend.certainly(regular := regular[:, None, :, None]):
         data = data._replace(X=xp.where(regular, data.X, xp.nan))
         curve = Curve(
@@ -81,12 +83,7 @@ def _newton(
         params = xp.where(params <= curve.lower, curve.lower, params)
         params = xp.where(params >= curve.upper, curve.upper, params)
     fixed = backend.constant(params)
-    unit = backend.constant(
-        1
-        / nonzero(
-            backend, norm(backend, curve.weighted(slopes(curve.x, fixed, curve.values(fixed))), -1)
-        )
-    )
+    unit = backend.constant(1 / nonzero(backend, norm(backend, curve.weighted(first), -1)))
 
     def downhill(params: Array) -> Array:
         values = curve.values(params)
@@ -118,9 +115,7 @@ def _statistics(
         inward(backend, probe),
     )
     values = curve.values(params)
-    columns = marquardt.jacobian(curve, params, values, probe).columns / nonzero(
-        backend, curve.roots
-    )
+    columns = jacobian(curve, params, values, probe).columns / nonzero(backend, curve.roots)
     X, y, weights = outward(backend, columns).mT, curve.y[:, None, :, None], curve.design.weights
     if (count := X.shape[-1]) > X.shape[-2]:  # absent rows keep the problem tall
         X, y, weights = (
@@ -128,7 +123,7 @@ def _statistics(
             for a in (X, y, xp.ones_like(y) if weights is None else weights)
         )
     residual = norm(backend, curve.residual(values), -1)[:, None, None, :]
-    linear = marquardt.linear_options(options, model)
+    linear = linear_options(options, model)
     stats = ladder.solve(backend, linear, Problem(X, y, weights), residual).stats
     assert stats is not None
     return stats
