@@ -48,7 +48,7 @@ def newest(session):
 @nox.session
 def cuda(session):
     """The CUDA kernel and the CuPy backend, checked without a GPU. It needs g++ on Linux."""
-    session.install("-e", ".[cuda13]", *group("test", "cuda"))
+    session.install("-e", ".", *group("test", "cuda"))
     session.run("pytest", *PARALLEL, "tests/cuda/test_nvrtc.py", "tests/cuda/test_command.py")
     libraries = [
         session.run("g++", f"-print-file-name={name}", external=True, silent=True).strip()

@@ -80,7 +80,7 @@ CASES = [
     for shapes, conditions, names in [
         (BATCHES, CONDITIONS, [name for name in CONTENDERS if name != "cupy.linalg"]),
         (SINGLES[:2], CONDITIONS[1::2], ["cupy", "bare", "cupy.linalg"]),
-        (SINGLES[2:], CONDITIONS[3:], ["cupy", "bare", "cupy.linalg"]),
+        (SINGLES[2:], CONDITIONS[3:], ["cupy", "bare"]),  # its SVD could use up the time
     ]
     for shape in shapes
     for condition in conditions

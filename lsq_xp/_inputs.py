@@ -122,8 +122,9 @@ def _host_array(name: str, value: Any) -> np.ndarray:
         if kinds.keys() & _REMEDIES or any(issubclass(k, str | bytes) for k in kinds.values()):
             _refuse_objects(name, value, array)
         try:
-            if "NAType" in kinds:
-                array = np.where(np.frompyfunc(is_missing, 1, 1)(array) == 1, np.nan, array)
+            if kinds.keys() & {"NAType", "NaTType"}:
+                array, entries = array.copy(), np.asarray(array)
+                np.asarray(array)[np.vectorize(is_missing, [bool])(entries)] = np.nan
             is_complex = any(issubclass(k, complex | np.complexfloating) for k in kinds.values())
             array = array.astype(complex if is_complex else float)
         except (TypeError, ValueError) as error:

@@ -11,9 +11,10 @@ def _labels(value: Any, axis: int) -> Any:
 
 def _reordered(first: Any, second: Any) -> bool:
     return (
-        len(first) == len(second)
+        (len(first), first.nlevels) == (len(second), second.nlevels)
         and not first.equals(second)
         and bool(first.isin(second).all() and second.isin(first).all())
+        and not first.astype(object).equals(second.astype(object))  # only their dtypes may differ
     )
 
 

@@ -44,15 +44,13 @@ class Result:
         return super().__new__(cls)
 
     def _asdict(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return {own.name: getattr(self, own.name) for own in fields(self)}  # type: ignore[arg-type]
 
     def compute(self, **options: Any) -> Self:
         """A result made from Dask arrays, with all its arrays computed in one pass."""
-        found = iter(
-            sys.modules["dask"].compute(*leaves(self), **options)
-            if is_lazy(*leaves(self))
-            else leaves(self)
-        )
+        if not is_lazy(self):
+            return self
+        found = iter(sys.modules["dask"].compute(*leaves(self), **options))
         return tree_map(lambda _: next(found), self)
 
     def __repr__(self) -> str:
@@ -69,7 +67,10 @@ class Fit(Result):
     @property
     def ok(self) -> Array:
         """Where `status` is `Status.OK`."""
-        return self.status == OK
+        if is_lazy(self.status):
+            return self.status == OK
+        with backend_for(status=self.status).context():
+            return self.status == OK
 
 
 def _brief(name: str, value: Any) -> str:

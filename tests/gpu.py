@@ -4,8 +4,10 @@ It runs the tests on CuPy, JAX and PyTorch device arrays, then the GPU benchmark
 reports in the folder under the card's name. Without a GPU it fails.
 """
 
+import contextlib
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -15,10 +17,12 @@ ROOT = Path(__file__).parent.parent
 PATHS = [
     "tests/cuda/test_kernel.py",
     "tests/solver",
+    "tests/curves",
+    "tests/nonlinear",
     *map(str, sorted(ROOT.glob("tests/test_*.py"))),
 ]
 # Together they keep the run within eight minutes.
-TEST_SECONDS, BENCHMARK_SECONDS = 250, 220
+TEST_SECONDS, BENCHMARK_SECONDS, REPORT_SECONDS = 250, 200, 10
 PROBE = "import cupy; print(cupy.cuda.runtime.getDeviceProperties(0)['name'].decode())"
 
 
@@ -46,7 +50,12 @@ def passed(processes, seconds):
             process.wait(max(0, deadline - time.monotonic()))
         except subprocess.TimeoutExpired:
             print(f"stopped after {seconds} s: {' '.join(process.args[7:9])}")
-            process.kill()
+            process.send_signal(signal.SIGINT)  # on which pytest still writes its reports
+    deadline = time.monotonic() + REPORT_SECONDS
+    for process in processes:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(max(0, deadline - time.monotonic()))
+        process.kill()
     return all(process.wait() == 0 for process in processes)
 
 

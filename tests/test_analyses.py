@@ -81,7 +81,8 @@ MISTAKES = {
     "X and y have the same labels": lambda: lsq.lstsq(X, Y.sort_values()),
     "X and weights have the same labels": lambda: lsq.kernel_ridge(X, Y, weights=Y[::-1]),
     "x and y have the same labels": lambda: line(X.bmi, Y.sort_values(), 1),
-    "columns in a different order": lambda: lsq.lstsq(X, Y).predict(X.iloc[:, ::-1]),
+    "columns in a different order": lambda: lsq.lstsq(X, Y).compute().predict(X.iloc[:, ::-1]),
+    r"x\[0\] and x\[1\] have": lambda: lsq.curve_fit(max, (X.bmi, X.bp[::-1]), Y, [1]),
     "the fitted columns": lambda: lsq.ridge_cv(X, Y, [1]).predict(X.iloc[:, ::-1]),
     "order of the fit": lambda: lsq.kernel_ridge(X, Y).predict(X.iloc[:, ::-1]),
     "For one penalty": lambda: lsq.ridge_cv(X, Y, 1.0),
@@ -119,3 +120,32 @@ def test_a_fit_with_no_errors_chooses_no_alpha(lib):
     data = np.stack([X, X.mask(X > 0.15)])
     fit = lib.fit(lsq.ridge_cv, data, Y.to_numpy(), [0.01, 1e4], intercept=True)
     assert_allclose(fit.alpha, [0.01, np.nan])
+
+
+DAYS = pd.date_range("2020", periods=442, tz="UTC")
+
+
+@pytest.mark.parametrize(
+    "indices",
+    [
+        (pd.MultiIndex.from_arrays([X.index, X.index]), X.index),
+        (pd.MultiIndex.from_arrays([X.index] * 2), pd.MultiIndex.from_arrays([X.index] * 3)),
+        (X.index, X.index.astype("Int64")),
+        (X.index.astype("category"), X.index.astype("Float64")),
+        (DAYS, DAYS.tz_convert("US/Eastern")),
+        (DAYS, DAYS.tz_localize(None)),
+    ],
+)
+def test_labels_that_do_not_conflict(indices):
+    for first, second in indices, indices[::-1]:
+        fit = lsq.lstsq(X.set_axis(first), Y.set_axis(second))
+        assert_allclose(fit.coef, np.linalg.lstsq(X, Y)[0])
+
+
+@pytest.mark.parametrize("dtype", ["string", "category", "Int64"])
+def test_fold_labels_in_a_series(dtype):
+    labels = np.arange(442) % 3
+    fit, right = (
+        lsq.ridge_cv(X, Y, [1], cv=cv) for cv in (pd.Series(labels).astype(dtype), labels)
+    )
+    assert_allclose(fit.cv_error, right.cv_error)

@@ -150,3 +150,11 @@ def test_labels_of_any_kind():
 def test_wrong_calls(options, message):
     with pytest.raises(ValueError, match=message):
         lsq.ridge_cv(np.eye(4), np.ones(4), **{"alphas": [1]} | options)
+
+
+def test_a_batch_longer_than_a_device_decomposes_at_once(lib):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(17_000, 6, 2)), rng.normal(size=(17_000, 6))
+    fit = lib.fit(lsq.ridge_cv, X, y, [0.1, 10])
+    for i in 0, -1:
+        assert_allclose(fit.cv_error[i], lsq.ridge_cv(X[i], y[i], [0.1, 10]).cv_error)

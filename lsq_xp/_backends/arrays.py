@@ -73,6 +73,10 @@ class Arrays:
         """The precision in which hard problems of `bits` bits are best worked."""
         return bits
 
+    def remainder(self, a: Array, b: Array) -> Array:
+        """`a` less a whole multiple of `b`, of either sign. It is exact if `a` is not negative."""
+        return self.xp.remainder(a, b)
+
     def full(self, shape: tuple[int, ...], value: Any, dtype: Any) -> Array:
         return self.xp.full(shape, value, dtype=dtype, device=self.device)
 

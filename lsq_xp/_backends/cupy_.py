@@ -22,7 +22,7 @@ from lsq_xp._problem import Array, Options, Problem, Solution
 from lsq_xp._solver.design import Design
 from lsq_xp._solver.measure import measure, with_constant_target
 
-# CuPy reads this once, too. It makes float32 products keep only ten bits.
+# CuPy reads this once too, at its first float32 product. Such products then keep ten bits.
 TF32 = os.environ.get("CUPY_TF32", "0") not in ("", "0")
 
 
@@ -64,6 +64,9 @@ class CupyBackend(DeviceBackend):
 
     widest_bits = default_bits
 
+    def remainder(self, a: Array, b: Array) -> Array:
+        return cupy.fmod(a, b)  # `cupy.remainder` multiplies back a rounded quotient
+
     def full(self, shape: tuple[int, ...], value: Any, dtype: Any) -> Array:
         return cupy.full(shape, value, dtype=dtype)
 
@@ -84,7 +87,7 @@ class CupyBackend(DeviceBackend):
     def multiply(self, a: Array, b: Array, axes: tuple[int, int] = PRODUCT) -> Array:
         dtype = np.promote_types(a.dtype, b.dtype)
         working = np.promote_types(dtype, np.float64) if TF32 else dtype
-        # A stack is copied to be transposed, and a plain matrix is not.
+        # A stack may be copied to be transposed, and a plain matrix is not.
         left, right = (
             cupy.reshape(x, x.shape[-2:]) if is_single(a) and is_single(b) else x for x in (a, b)
         )

@@ -7,11 +7,13 @@ from typing import Any
 from lsq_xp._backends import stacked
 from lsq_xp._backends.base import IndexedBackend
 from lsq_xp._cost.sizes import Traits
-from lsq_xp._problem import Array
+from lsq_xp._problem import Array, spans
 from lsq_xp._status import DOUBTFUL
 
 # The largest order for which cuSOLVER has a batched SVD.
 BATCHED_SVD = 32
+# Its batched `eigh` is reported to fail on stacks of twice this many.
+BATCHED_EIGH = 2**14
 
 
 class DeviceBackend(IndexedBackend):
@@ -65,6 +67,16 @@ class DeviceBackend(IndexedBackend):
             return stacked.jacobi(self, a)
         u, values, vh = super().svd(self.xp.reshape(a, a.shape[-2:]))
         return like(self.xp, u, a), self.xp.reshape(values, a.shape[:-1]), like(self.xp, vh, a)
+
+    def eigh(self, a: Array) -> tuple[Array, Array]:
+        xp, order = self.xp, a.shape[-1]
+        if is_single(a):  # a stack, even of one, would get Jacobi's method
+            values, vectors = super().eigh(xp.reshape(a, (order, order)))
+        else:
+            stack = xp.reshape(a, (-1, order, order))
+            parts = [xp.linalg.eigh(stack[s, ...]) for s in spans(stack.shape[0], BATCHED_EIGH)]
+            values, vectors = (xp.concat(list(own)) for own in zip(*parts, strict=True))
+        return xp.reshape(values, a.shape[:-1]), xp.reshape(vectors, a.shape)
 
 
 def is_single(a: Array) -> bool:

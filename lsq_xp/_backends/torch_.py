@@ -121,7 +121,9 @@ class TorchBackend(IndexedBackend):
         return super().in_pieces(solve, problem, size)
 
     def repeat(self, body: Callable[[T], T], state: T, again: Callable[[T], Array], most: int) -> T:
-        def any_again(state: T) -> Array:  # under `vmap`, as JAX's loops do
+        # Under `vmap`, go on while any does. PyTorch promises nothing of an unwrapped tensor, so
+        # only this flag is read from one, and a turn too many changes nothing.
+        def any_again(state: T) -> Array:
             return torch.func.debug_unwrap(again(state)).any()
 
         return super().repeat(body, state, any_again, most)

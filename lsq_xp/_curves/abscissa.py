@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lsq_xp._backends import is_device_array
-from lsq_xp._inputs import Arguments
+from lsq_xp._inputs import Arguments, is_missing
 from lsq_xp._problem import Array
+
+DURATIONS = datetime.timedelta | np.timedelta64
+TIMES = datetime.date | np.datetime64 | DURATIONS
 
 
 class Kind(IntEnum):
@@ -25,17 +28,40 @@ class Seconds(NamedTuple):
     kind: Kind = Kind.NUMBERS
 
 
+def _time_objects(value: Any) -> np.ndarray | None:
+    """Python's or pandas' dates or durations, alone or in a list or an object array, as NumPy's."""
+    listed = isinstance(value, list | tuple)
+    if not (listed or isinstance(value, TIMES) or str(getattr(value, "dtype", "")) == "object"):
+        return None
+    entries = (
+        value if listed else [value] if isinstance(value, TIMES) else np.asarray(value).ravel()
+    )
+    first = next((v for v in entries if hasattr(v, "shape") or not is_missing(v)), None)
+    if not isinstance(first, TIMES):
+        return None
+    scalar = np.timedelta64 if isinstance(first, DURATIONS) else np.datetime64
+
+    def converted(entry: Any) -> Any:
+        if is_missing(entry):
+            return scalar("NaT", "s")
+        if hasattr(entry, "to_numpy"):  # pandas keeps nanoseconds, and its dates are held in UTC
+            return entry.to_numpy()
+        if getattr(entry, "tzinfo", None):
+            entry = entry.astimezone(datetime.UTC).replace(tzinfo=None)
+        return scalar(entry)
+
+    times = np.reshape([converted(entry) for entry in entries], np.shape(value))
+    return np.ma.array(times, mask=value.mask) if np.ma.is_masked(value) else times
+
+
 def in_seconds(name: str, value: Any) -> Seconds:
     """Dates as seconds since 1970 in UTC, and durations as seconds. Anything else is left alone."""
-    first = value[0] if isinstance(value, list | tuple) and value else value
-    if getattr(getattr(value, "dtype", 0), "char", "") == "O" and value.size:
-        first = np.asarray(value).flat[0]
-    if isinstance(first, datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64):
-        kind = "m" if isinstance(first, datetime.timedelta | np.timedelta64) else "M"
-        times = np.asarray(value, f"{kind}8" + "[us]" * (not isinstance(first, np.generic)))
-    elif is_device_array(value) or getattr(getattr(value, "dtype", 0), "kind", "f") not in "mM":
+    if is_device_array(value):
         return Seconds(value)
-    else:  # a pandas index with a time zone has to be told the dtype
+    if (times := _time_objects(value)) is None:
+        if getattr(getattr(value, "dtype", 0), "kind", "f") not in "mM":
+            return Seconds(value)
+        # A pandas index with a time zone has to be told the dtype.
         times = np.asanyarray(value, "M8[ns]" if hasattr(value.dtype, "tz") else None)
     if times.dtype.kind == "m" and np.datetime_data(times.dtype)[0] in "YM":
         raise ValueError(

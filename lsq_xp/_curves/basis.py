@@ -129,15 +129,15 @@ def _design(backend: Backend, basis: Basis, x: Array) -> Array:
 
 
 def _twice(backend: Backend, basis: Basis, x: Array) -> tuple[Array, Array] | None:
-    """Some rows of the design, made with and without the others. `None` if the basis takes no
-    other x, as when it uses arrays of the full length."""
-    xp = backend.xp
-    try:
-        whole, part = _design(backend, basis, x), _design(backend, basis, xp.flip(x)[::2])
-    except (ValueError, IndexError, RuntimeError, TypeError):
+    """The design, made whole and in two parts. `None` if the basis refuses another x, as when it
+    uses arrays of the full length."""
+    cut = max(x.shape[0] // 3, 1)
+    try:  # each is copied, as a basis may reuse its output
+        whole, *parts = (_design(backend, basis, own) * 1 for own in (x, x[:cut], x[cut:]))
+        joined = backend.xp.concat(parts)
+    except Exception:
         return None
-    whole = xp.flip(whole, axis=0)[::2, :]
-    return (whole, part) if whole.shape == part.shape else None
+    return (whole, joined) if whole.shape == joined.shape else None
 
 
 def _differ(backend: Backend, whole: Array, part: Array) -> bool:
@@ -175,7 +175,7 @@ def _fit(
         )
 
     def embed(design: Callable[[Array], Array], x: Array, _: None) -> Array:
-        return design(x[0, 0, :, 0])[None, None, ...]
+        return design(x[0, 0, :, 0])[None, None, ...] * 1  # a copy, since it may be kept
 
     design = partial(embed, partial(_design, backend, basis.function))
     solution = solve_embedded(backend, options, design, batch.problem, None)

@@ -139,7 +139,7 @@ def _waves(
 ) -> Array:  # fmt: skip
     xp, x, whole, rest = backend.xp, x.mT, period[..., :1], period[..., 1:]
     whole = xp.where(whole > 0, whole, xp.nan)
-    within = xp.remainder(x, whole)  # which is exact
+    within = backend.remainder(x, whole)
     cycles = backend.constant((x - within) / whole)
     turns = (within + ((0.0 if low is None else low.mT) - cycles * rest)) / whole
     angles = math.tau * (turns - xp.round(turns))

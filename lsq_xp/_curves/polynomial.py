@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from array_api_compat import array_namespace
 
 from lsq_xp import _checks
 from lsq_xp._backends.base import Backend
@@ -41,8 +40,9 @@ class PolynomialFit(CoefficientFit):
     _chebyshev: Array = field(repr=False)
     _frame: Array = field(repr=False)  # with statistics, the covariance of `_chebyshev` follows
 
-    def _covariance(self, stats: Stats) -> Array:
-        return array_namespace(self._frame).reshape(self._frame[..., 3:], tuple(stats.cov.shape))
+    def _covariance(self, backend: Backend, stats: Stats) -> tuple[Array, Array]:
+        cov = backend.xp.reshape(self._frame[..., 3:], tuple(stats.cov.shape))
+        return cov, stats.sigma[..., None, None] > 0
 
     def _having(self, coef: Array) -> Self:
         return replace(self, _chebyshev=coef)

@@ -1,11 +1,11 @@
 """What fitted curves share: their predictions, and the errors of those."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from array_api_compat import array_namespace
-
 from lsq_xp import _checks
+from lsq_xp._backends import backend_for
 from lsq_xp._backends.base import Backend
 from lsq_xp._batch import Batch
 from lsq_xp._curves.abscissa import Kind
@@ -19,6 +19,7 @@ from lsq_xp._problem import (
     tree_map,
 )
 from lsq_xp._results import STATIC, Fit, Stats
+from lsq_xp._solver.arrays import nonzero, real
 
 # A variance under this many eps of its terms has fewer than two digits left.
 CANCELLED = 128
@@ -97,6 +98,7 @@ class CoefficientFit(SeriesFit):
     def _values(self) -> Array:
         return self.coef
 
+    @takes_dask("predict_series")
     def predict_stderr(self, x: Any) -> Array:
         """The standard error of `predict(x)`, for a fit made with ``stats=True``.
 
@@ -110,34 +112,35 @@ class CoefficientFit(SeriesFit):
         Returns
         -------
         array
-            NaN where the covariance is, or where its terms cancel down to their rounding.
+            NaN where the covariance is, or is out of range, or its terms cancel to their rounding.
         """
         if self.stats is None:
             raise ValueError("predict_stderr needs a fit that was made with stats=True")
-        cov = self._covariance(self.stats)
-        xp, variance, size = array_namespace(cov), 0.0, 0.0
-        for j in range(cov.shape[-1]):  # each column of the covariance is a curve too
-            error = xp.sqrt(xp.abs(cov[..., j, j : j + 1]))
-            alone = xp.concat([error * float(i == j) for i in range(cov.shape[-1])], axis=-1)
-            term = self._having(xp.astype(alone, cov.dtype)).predict(x)
-            others = self._having(cov[..., j] / xp.where(error == 0, 1.0, error)).predict(x)
-            variance, size = variance + _real_product(others, term), size + abs(term)
-        xp = array_namespace(variance)
-        lost = variance < CANCELLED * xp.finfo(cov.dtype).eps * size**2
-        return xp.sqrt(xp.where(lost, xp.nan, variance))
+        own = backend_for(coef=self.coef)
+        with own.context():
+            xp, (cov, uncertain) = own.xp, self._covariance(own, self.stats)
+            variances, info = own.diagonal(cov).mT, xp.finfo(cov.dtype)
+            underflow = uncertain & (variances < float(info.smallest_normal))
+            errors = own.cast(xp.sqrt(xp.where(underflow, math.nan, variances)), cov.dtype)
+            # The variance is the sum of the products of the curves that these columns make.
+            pairs = own.eye(cov.shape[-1], cov.dtype) * errors, cov / nonzero(own, errors)
+        variance, size = 0.0, 0.0
+        for j in range(cov.shape[-1]):
+            term, others = (self._having(matrix[..., j]).predict(x) for matrix in pairs)
+            with (backend := backend_for(term=term)).context():
+                variance = variance + real(backend, others * backend.conj(term))
+                size = size + backend.xp.abs(term)
+        with backend.context():
+            lost = variance < CANCELLED * float(info.eps) * size**2
+            return backend.xp.sqrt(backend.xp.where(lost, math.nan, variance))
 
-    def _covariance(self, stats: Stats) -> Array:
-        """Of the coefficients that `predict` uses."""
-        return stats.cov
+    def _covariance(self, backend: Backend, stats: Stats) -> tuple[Array, Array]:
+        """Of the coefficients that `predict` uses, and a row that says which have any error."""
+        return stats.cov, stats.stderr[..., None, :] > 0
 
     def _having(self, coef: Array) -> Self:
         """The same curves, with these in their place."""
         return replace(self, coef=coef)
-
-
-def _real_product(a: Array, b: Array) -> Array:
-    xp = array_namespace(a)
-    return xp.real(a * xp.conj(b)) if xp.isdtype(a.dtype, "complex floating") else a * b
 
 
 def fields(batch: Batch, samples: Samples, solution: Solution) -> dict[str, Any]:

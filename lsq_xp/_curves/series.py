@@ -123,7 +123,8 @@ class Series(Call):
         shapes = {n: tuple(a.shape) for n, a in read.arrays.items() if a is not None}
         sampled = {n: shapes[n] for n in (*variables, "y", "weights") if n in shapes}
         table_axis = 1 if self.samples.axis == -1 else 0
-        _labels.check_samples(table_axis, x=x, y=y, weights=weights)
+        given = dict(zip(variables, x if isinstance(x, Several) else [x], strict=True))
+        _labels.check_samples(table_axis, **given, y=y, weights=weights)
         cores = dict.fromkeys(sampled, 1) | {n: c for n, (_, c) in (parameters or {}).items()}
         _checks.broadcast(**{n: s[: len(s) - cores.get(n, 0)] for n, s in shapes.items()})
 

@@ -153,7 +153,7 @@ def _by_columns(
     coef = da.blockwise(
         partial(_turned_back, many), out, pairs, (*axes[len(axes) - X.ndim + 2 :], "n", "m"),
         coef, out,
-        align_arrays=False, adjust_chunks={"m": widths}, meta=small.coef._meta,
+        align_arrays=False, adjust_chunks={"m": widths}, meta=da.utils.meta_from_array(small.coef),
     )  # fmt: skip
     # With a penalty the rank is the number of columns.
     rank = da.where(small.rank == Z.shape[-1], np.int32(columns), small.rank)

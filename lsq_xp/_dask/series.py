@@ -86,18 +86,19 @@ def series(
     return dataclasses.replace(result, _axis=axis)
 
 
-def _predicted(fit: SeriesFit, **arrays: Any) -> Any:
+def _predicted(method: str, fit: SeriesFit, **arrays: Any) -> Any:
     own = iter([arrays.pop(name) for name in list(arrays) if name.startswith("leaf")])
-    return tree_map(lambda _: next(own), fit).predict(**_regrouped(arrays))
+    return getattr(tree_map(lambda _: next(own), fit), method)(**_regrouped(arrays))
 
 
 def predict_series(function: Any, self: SeriesFit, x: Any) -> da.Array:
     scalar = not isinstance(x, tuple) and not np.ndim(x)
-    bare = dataclasses.replace(self, stats=None, _axis=-1)  # type: ignore[call-arg]
+    unused: dict[str, Any] = {"stats": None} if function.__name__ == "predict" else {}
+    bare = dataclasses.replace(self, _axis=-1, **unused)
     operands = _variables(np.reshape(x, 1) if scalar else x, self._axis)
     for index, leaf in enumerate(leaves(bare)):
         core = "".join(chr(0x100 + 2 * index + i) for i in range(leaf.ndim - self.status.ndim))
         operands[f"leaf {index}"] = Operand(lazy("fit", leaf), core)
-    predict = partial(_predicted, tree_map(lambda _: 0, bare))
+    predict = partial(_predicted, function.__name__, tree_map(lambda _: 0, bare))
     fitted = as_arrays(each_block(predict, operands, "n"), predict(**tiny(operands, n=1)))
     return fitted[..., 0] if scalar else da.moveaxis(fitted, -1, self._axis)

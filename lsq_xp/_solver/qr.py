@@ -62,6 +62,7 @@ def _solve_tall(design: Design) -> Solution:
     order, targets = design.order + first, design.problem.y.shape[-1]
     blocks = map(partial(_reduce_block, design), design.spans(ASPECT * order, targets=False))
     r, right = pairwise(partial(merge_rows, backend), blocks)
+    empty = xp.all(r[..., first:] == 0, axis=-2, keepdims=True).mT
     if design.alpha is not None or r.shape[-2] < order:
         # On top, a huge penalty does not swamp the tiny coefficients that it leaves.
         penalty = backend.eye(order, design.dtype) * backend.cast(
@@ -83,6 +84,8 @@ def _solve_tall(design: Design) -> Solution:
     revealed, invalid = _reveal(design, triangle, scale, probe)
     inverse = backend.multiply(revealed.factor, backend.adjoint(revealed.left))
     coef = solve_small(backend, triangle, inverse, right[..., first:, :]) / scale
+    # The scale of an empty column is the root of alpha, which may be tiny and magnify rounding.
+    coef = xp.where(empty & xp.isfinite(coef), 0.0, coef)
 
     intercept = None
     if first:

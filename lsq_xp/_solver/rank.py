@@ -45,6 +45,7 @@ def reveal(
         return plain
     if backend.looks and designs * sharers * order**2 >= WORTH_DEFLATING:
         deflate = partial(_deflate, backend, cutoff, bits)
+        plain = plain._replace(factor=factor + 0.0)  # `redo` overwrites it, and the SVD needs it
         plain = backend.redo(unclear, deflate, (triangle, scale, probe), plain, None)
         unclear = unclear & (plain.lost == 0)[..., 0, 0]
     truncate = partial(_truncate, backend, cutoff, bits)
@@ -60,7 +61,7 @@ def _deflate(backend: Backend, cutoff: float, bits: int, inputs: tuple[Array, ..
     xp, (triangle, scale, probe) = backend.xp, inputs
     order, exact = triangle.shape[-1], min(cutoff, RANK_CUTOFF * epsilon(bits))
     identity = backend.eye(order, triangle.dtype)
-    tiny = xp.abs(xp.linalg.diagonal(triangle))[..., None, :] <= exact**0.75
+    tiny = backend.diagonal(xp.abs(triangle)).mT <= exact**0.75
     lost = xp.sum(backend.cast(tiny, xp.int32), axis=-1, keepdims=True, dtype=xp.int32)
     inverse = backend.invert_upper(xp.where(tiny & (identity != 0), 1.0, triangle))
     nullity = max(1, backend.at_most(lost, order))

@@ -68,10 +68,6 @@ class ndarray:
     def __setitem__(self, key, value):
         _call(operator.setitem, self, key, value)
 
-    def __eq__(self, other):
-        with self.device:  # for the tests' own `fit.ok`
-            return _call(operator.eq, self, other)
-
 
 def _unwrap(value):
     assert not isinstance(value, np.ndarray), "a NumPy array meets a device array"
@@ -100,9 +96,8 @@ def _read(convert):
     return read
 
 
-for _name in (
-    "add sub mul truediv floordiv mod pow matmul and or lt le gt ge ne neg invert iadd isub".split()  # noqa: SIM905
-):
+_OPERATORS = "add sub mul truediv floordiv mod pow matmul and or neg invert iadd isub"
+for _name in [*_OPERATORS.split(), "lt", "le", "gt", "ge", "eq", "ne"]:
     _function = getattr(operator, f"__{_name}__")
     setattr(ndarray, f"__{_name}__", lambda *args, f=_function: _call(f, *args))
     setattr(ndarray, f"__r{_name}__", lambda a, b, f=_function: _call(f, b, a))
@@ -159,6 +154,11 @@ def _svd(a):
     return tuple(np.linalg.svd(a))
 
 
+def _eigh(a):
+    assert a.ndim == 2 or 1 < a[..., 0, 0].size <= 2**14, "a stack goes to Jacobi's method, whole"
+    return tuple(np.linalg.eigh(a))
+
+
 def _empty(shape, dtype):
     return np.full(shape, 123, dtype)
 
@@ -166,10 +166,11 @@ def _empty(shape, dtype):
 FUNCTIONS = {
     "cupy.nonzero": _nonzero,
     "cupy.empty": _empty,
+    "cupy.remainder": lambda x, p: x - np.floor(x / p) * p,
     "cupy.linalg.cholesky": _cholesky,
     "cupy.linalg.qr": _qr,
     "cupy.linalg.svd": _svd,
-    "cupy.linalg.eigh": lambda a: tuple(np.linalg.eigh(a)),
+    "cupy.linalg.eigh": _eigh,
     "cupy.linalg.inv": np.linalg.inv,
     "cupyx.scipy.linalg.solve_triangular": _solve_triangular,
 }

@@ -2,6 +2,7 @@
 
 import datetime
 import pickle
+import threading
 import tracemalloc
 
 import mpmath
@@ -16,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lsq_xp as lsq
 from lsq_xp import Status
+from tests.conftest import needs
 from tests.libraries import Numpy
 from tests.test_nist import digits, read
 
@@ -237,3 +239,50 @@ def test_masks_complex_empty_and_pickle():
 def test_wrong_calls(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_basis_that_reuses_its_output():
+    buffers = {}
+
+    def basis(x):
+        out = buffers.setdefault((threading.get_ident(), x.shape), np.ones((*x.shape, 2)))
+        out[..., 1] = x
+        return out
+
+    x = np.random.default_rng(0).uniform(size=300_000)
+    assert_allclose(lsq.basis_fit(basis, x, x**2).coef, np.polyfit(x, x**2, 1)[::-1])
+
+
+@pytest.mark.parametrize("count", [2, 3, 5, 200])
+@pytest.mark.parametrize("level", [np.mean, np.min, np.max, lambda x: x[0]])
+def test_a_basis_that_depends_on_other_samples_is_noticed(level, count):
+    fit = lsq.basis_fit([lambda x: x - level(x)], [1, 2, 4], [1, 2, 3])
+    with pytest.warns(lsq.FitWarning, match="other samples"):
+        fit.predict(np.arange(count))
+
+
+def test_a_basis_that_insists_on_its_own_x():
+    def basis(x):
+        assert len(x) == 3
+        return x[:, None]
+
+    assert_allclose(lsq.basis_fit(basis, [1, 2, 3], [2, 4, 6]).predict([0, 1, 5]), [0, 2, 10])
+
+
+def test_dates_held_as_objects():
+    pd = needs("pandas")
+    steps, days = np.arange(6.0), pd.date_range("2020", periods=6)
+    wrong, zoned = np.where(steps == 0, 100, steps), days.tz_localize("US/Eastern").to_pydatetime()
+    masked = np.ma.array(days.date, mask=steps == 0)
+    for x in (
+        masked,
+        [None, *days[1:]],
+        pd.Series(days).where(steps > 0).dt.date,
+        [None, *zoned[1:]],
+    ):
+        assert_allclose(lsq.polynomial_fit(x, wrong, 1, nan_policy="omit").coef[1], 1 / 86400)
+    ticks = pd.Series(pd.date_range("2020", periods=6, freq="300ns", tz="CET"))
+    for x in ticks.to_numpy(), (ticks - ticks[0]).astype(object):
+        assert_allclose(lsq.polynomial_fit(x, steps, 1).coef[1], 1e9 / 300)
+    y = np.ma.array([0, pd.NA, 99, 3, pd.NaT, 5], mask=steps == 2, dtype=object)
+    assert_allclose(lsq.polynomial_fit(steps, y, 1, nan_policy="omit").coef, [0, 1], atol=1e-14)

@@ -77,3 +77,15 @@ def test_lazy_and_traced():
     assert_allclose(bars(da.from_array(y, (2, 80))).compute(), bars(y))
     with jax.enable_x64(True):
         assert_allclose(jax.jit(bars)(y), bars(y))
+
+
+@pytest.mark.parametrize("size", [1e-24, 1e21])
+def test_a_covariance_out_of_range_gives_nan(size):
+    x, y = np.float32([YEARS, size * np.random.default_rng(0).normal(size=80)])
+    for fit in lsq.polynomial_fit, lsq.fourier_fit:
+        assert np.isnan(fit(x, y, 1, stats=True).predict_stderr(x)).all()
+
+
+def test_a_numpy_fit_at_points_of_another_library(lib):
+    fit = lsq.polynomial_fit(YEARS, np.sin(YEARS), 2, stats=True)
+    assert_allclose(lib.host(fit.predict_stderr(lib.array(LATER))), fit.predict_stderr(LATER))

@@ -227,3 +227,22 @@ def test_pinv_projects_as_well_as_qr_would(lib, shape):
         inverse, bound = lib.host(lsq.pinv(lib.array(X))), 30 * k * np.finfo(float).eps
         assert abs(X @ inverse - (X @ inverse).mT).max() < bound
         assert abs(inverse @ X - np.eye(order)).max() < bound
+
+
+def test_a_batch_on_both_sides_of_the_cutoff(lib):
+    """Some are clearly of full rank, some only by the SVD, and some deficient."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 40, 8))
+    X[..., 1] = X[..., 0] + np.geomspace(1e-16, 1e-11, 60)[:, None] * X[..., 1]
+    fit = lib.lstsq(X, X.sum(axis=-1))
+    assert set(fit.rank.tolist()) == {7, 8}
+    assert_allclose(fit.predict(X), X.sum(axis=-1), atol=1e-12)
+
+
+def test_an_empty_column_gets_zero_under_the_faintest_penalty(lib):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(30, 20, 6)), rng.normal(size=(30, 20))
+    X[..., 2], X[..., 4] = 0, X[..., 0] + X[..., 5]
+    fit = lib.lstsq(X, y, alpha=np.geomspace(1e-40, 1e-30, 30))
+    assert_array_equal(fit.coef[:, 2], 0)
+    assert_allclose(fit.predict(X), (X @ np.linalg.pinv(X, 1e-12) @ y[..., None])[..., 0], atol=0.1)

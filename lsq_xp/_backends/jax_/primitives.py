@@ -11,6 +11,7 @@ from jax import lax
 
 from lsq_xp._backends.algebra import PRODUCT, RUN
 from lsq_xp._backends.base import Backend
+from lsq_xp._backends.device import DeviceBackend
 from lsq_xp._cost.sizes import Traits
 from lsq_xp._problem import Array
 
@@ -31,7 +32,9 @@ class JaxPrimitives(Backend):
     def traits(self) -> Traits:
         # A tracer has no device, so the plan is for the default one.
         kind: Any = "cpu" if jax.default_backend() == "cpu" else "gpu"
-        return Traits("jax", kind, self.piece, self.routes, unrolled=LARGEST_CHOLESKY)
+        # On a GPU, jaxlib forms the Q of each matrix of a stack by a call of its own.
+        routes = self.routes if kind == "cpu" else DeviceBackend.routes
+        return Traits("jax", kind, self.piece, routes, unrolled=LARGEST_CHOLESKY)
 
     def device_name(self) -> str:
         device = jax.local_devices()[0]
