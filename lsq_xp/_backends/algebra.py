@@ -48,6 +48,10 @@ class Algebra(Arrays):
         product = self.multiply(merged, a, (-1, axis))
         return xp.reshape(product, (product.shape[0], count, columns, product.shape[-1])).mT
 
+    def less_product(self, b: Array, a: Array, coef: Array) -> Array:
+        """`b - a @ coef`."""
+        return b - self.matmul(a, coef)
+
     def inner(self, a: Array, b: Array) -> Array:
         """`a.mH @ b`, with an error that does not grow with the number of rows."""
         return self.long_product(self.conj(a), b, (-2, -2))

@@ -24,6 +24,8 @@ BLOCK = 48
 BLOCKED_QR = 256
 # In multiply-adds: what a call to LAPACK costs, and the least work that repays loading the kernel.
 LAPACK_CALL, WORTH_A_KERNEL = 2**12, 2**20
+# Fewer sums than this, each of more terms, are taken one after another and not side by side.
+NARROW = 16
 _KEPT = {-2: (..., None, slice(None)), -1: (..., None)}
 
 
@@ -124,16 +126,26 @@ class NumpyBackend(IndexedBackend):
     def triangle(self, a: Array) -> Array:
         return self._reflected(a, basis=False)[1]
 
+    def less_product(self, b: Array, a: Array, coef: Array) -> Array:
+        if b.shape[-1] == 1 or b.strides[-2] != b.itemsize or a.shape[1] < coef.shape[1]:
+            return super().less_product(b, a, coef)
+        return b - (coef.mT @ a.mT).mT  # each target is contiguous, so its product is made so too
+
     def packed(self, array: Array) -> Array:
         steps = sorted(array.strides[-2:])
         return array if steps[0] == array.itemsize or 1 in array.shape[-2:] else array.copy("K")
 
-    # einsum is several times faster than `sum` along a short axis, or across one.
+    # These are several times faster than `sum` along a short axis, or across one.
     def short_total(self, a: Array, axis: int) -> Array:
-        return np.einsum("...ij->...j", a if axis == -2 else a.mT)[_KEPT[axis]]
+        a = a if axis == -2 else a.mT
+        if a.shape[-1] < NARROW < a.shape[-2]:
+            return np.vecdot(np.ones(a.shape[-2], a.dtype), a.mT)[_KEPT[axis]]
+        return np.einsum("...ij->...j", a)[_KEPT[axis]]
 
     def short_squares(self, a: Array, axis: int) -> Array:
         a = a if axis == -2 else a.mT
+        if a.shape[-1] < NARROW < a.shape[-2]:
+            return np.vecdot(a.mT, a.mT).real[_KEPT[axis]]
         return np.einsum("...ij,...ij->...j", self.conj(a), a).real[_KEPT[axis]]
 
     def overwrites(self, order: int) -> bool:

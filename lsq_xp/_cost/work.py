@@ -107,6 +107,8 @@ def _portable(route: str, sizes: Sizes, method: Method, traits: Traits) -> Work:
     if sizes.stats:
         product += problems * (targets * elements + order * sizes.columns**2)
         moved += designs * elements * copies + 4 * problems * targets * sizes.columns**2
+        moved += 6 * problems * (targets + 1) * sizes.rows  # the norms of y and of its residual
+        read += 2 * designs * elements
     # Power iteration: nine products with a pair of vectors.
     iterated = sizes.bits == 32 and method == sizes.natural and order > ITERATED_ORDER
     read += iterated * 18 * problems * order**2

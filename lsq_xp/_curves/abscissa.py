@@ -30,12 +30,11 @@ class Seconds(NamedTuple):
 
 def _time_objects(value: Any) -> np.ndarray | None:
     """Python's or pandas' dates or durations, alone or in a list or an object array, as NumPy's."""
-    listed = isinstance(value, list | tuple)
-    if not (listed or isinstance(value, TIMES) or str(getattr(value, "dtype", "")) == "object"):
-        return None
-    entries = (
-        value if listed else [value] if isinstance(value, TIMES) else np.asarray(value).ravel()
-    )
+    entries: Any = value if isinstance(value, list | tuple) else []
+    if isinstance(value, TIMES):
+        entries = [value]
+    elif str(getattr(value, "dtype", "")) == "object":
+        entries = np.asarray(value).ravel()
     first = next((v for v in entries if hasattr(v, "shape") or not is_missing(v)), None)
     if not isinstance(first, TIMES):
         return None

@@ -57,9 +57,7 @@ def read_folds(cv: Any, rows: int) -> Folds:
             f"cv must be None, a number of folds, or {rows} fold labels, one for each row, "
             f"got {found}" + ". lsq_xp.sklearn.RidgeCV takes a splitter." * hasattr(cv, "split")
         )
-    if missing := sum(map(is_missing, labels.tolist())) or int(
-        np.ma.is_masked(cv) and cv.mask.sum()
-    ):
+    if missing := sum(map(is_missing, (cv if np.ma.is_masked(cv) else labels).tolist())):
         raise ValueError(f"cv must have a fold label for each row, and {missing:,} are missing")
     _, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     if len(sizes) < 2:

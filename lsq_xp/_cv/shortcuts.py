@@ -5,6 +5,7 @@ A wide problem has the inverse of its dual Gram matrix in place of `I - H`, whic
 A fold whose block is too near singular is left out, and flagged for a refit.
 """
 
+import operator
 from collections.abc import Callable
 from functools import partial
 
@@ -18,6 +19,8 @@ from lsq_xp._solver.definite import checked_factor
 
 # Alphas are taken together until they make a product of about this many columns.
 BROAD = 64
+# Residuals that are squared and summed while they are still in the cache.
+CACHED = 2**18
 
 # From some targets, and what must come first, to their errors, (P, A, 1, K), and the flags,
 # (P, A, folds, 1).
@@ -53,12 +56,8 @@ def errors(held: Held, folds: Folds, smooth: bool, spectrum: Spectrum) -> tuple[
 
 
 def _leave_one_out(held: Held, spectrum: Spectrum) -> Score:
-    backend, xp, design, (basis, gains, floor) = (
-        held.backend,
-        held.backend.xp,
-        held.design,
-        spectrum,
-    )
+    backend, xp, design = held.backend, held.backend.xp, held.design
+    basis, gains, floor = spectrum
     pivots = backend.matmul(backend.square(basis), gains)
     if design.tall:
         pivots = 1 - pivots
@@ -70,13 +69,18 @@ def _leave_one_out(held: Held, spectrum: Spectrum) -> Score:
     def score(b: Array, earlier: Array | None) -> tuple[Array, Array]:
         along = backend.inner(basis, b)
 
-        def of_alphas(gains: Array, importance: Array) -> Array:
-            residual = backend.matmul(basis, gains * along)
-            if design.tall:
-                residual -= b
-            return backend.inner(importance, backend.square(residual))
+        def of_rows(basis: Array, b: Array, importance: Array) -> Array:
+            def of_alphas(gains: Array, importance: Array) -> Array:
+                residual = backend.matmul(basis, gains * along)
+                if design.tall:
+                    residual -= b
+                return backend.inner(importance, backend.square(residual))
 
-        return backend.in_blocks(of_alphas, (gains, importance), -3, BROAD // b.shape[-1]), flagged
+            return backend.in_blocks(of_alphas, (gains, importance), -3, BROAD // b.shape[-1])
+
+        breadth = b.shape[0] * max(b.shape[-1], min(BROAD, gains.shape[1] * b.shape[-1]))
+        rows = max(CACHED // breadth, 4 * design.order) if backend.looks else design.rows
+        return backend.reduce_blocks(of_rows, operator.add, (basis, b, importance), rows), flagged
 
     return score
 

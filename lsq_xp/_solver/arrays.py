@@ -43,8 +43,13 @@ def plain_norm(backend: Backend, a: Array, axis: int) -> Array:
 
 def norm(backend: Backend, a: Array, axis: int = -2) -> Array:
     """The 2-norm along an axis, which is kept. It holds where the squares overflow or underflow."""
-    plain = backend.looks and not backend.differentiates((a,))
-    return (plain_norm if plain else _scaled_norm)(backend, a, axis)
+    if not backend.looks or backend.differentiates((a,)):
+        return _scaled_norm(backend, a, axis)
+    if axis == -1 or a.shape[-1] == 1 or a.shape[-2] * a.shape[-1] < backend.piece // 16:
+        return plain_norm(backend, a, axis)
+    # A last, constant target often leaves exact zeros, which should not slow the others.
+    parts = [plain_norm(backend, own, axis) for own in (a[..., :-1], a[..., -1:])]
+    return backend.xp.concat(parts, axis=-1)
 
 
 def join(backend: Backend, arrays: list[Array], axis: int) -> Array:

@@ -5,9 +5,10 @@ time, along its rows in the primal form and its columns in the dual. No other mo
 portable solver knows about missing values.
 """
 
+import math
 import operator
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 from lsq_xp._backends.base import Backend
@@ -17,6 +18,8 @@ from lsq_xp._solver.limits import SMALL_ROW
 
 T = TypeVar("T")
 ALL = slice(None)
+# A block of targets is this many times smaller than usual, to stay in the cache.
+CACHED = 8
 
 
 class Moments(NamedTuple):
@@ -238,7 +241,7 @@ class Design:
         def of_block(span: slice) -> Moments:
             a, residual = self.block(span), self.targets(span)
             if coef is not None:
-                residual = residual - backend.matmul(a, coef)
+                residual = backend.less_product(residual, a, coef)
             level = None
             if self.options.intercept:
                 level = backend.inner(backend.cast(self.roots[..., span, :], self.dtype), residual)
@@ -283,6 +286,11 @@ class Design:
         parts = (self.backend.matmul(self.block(s), coef[..., s, :]) for s in self.spans())
         return pairwise(operator.add, parts)
 
+    def less_fitted(self, b: Array, coef: Array, rows: slice) -> Array:
+        if self.primal:
+            return self.backend.less_product(b, self.block(rows), coef)
+        return b - self.fitted(coef)
+
     def residual_norm(self, coef: Array | None, *, centre: bool) -> Array:
         """The norm of `b - A @ coef`, or of b. `centre` takes it about its weighted mean."""
         backend = self.backend
@@ -290,15 +298,25 @@ class Design:
         # Without an intercept b has not been centred, and its mean may dwarf the rest.
         offset = self.means[1] if centre and not self.options.intercept else self.shifts[1]
 
-        def of_rows(rows: slice) -> tuple[Array, Array]:
-            residual = self._standardised(self.problem.y[..., rows, :], rows, offset)
+        def of_rows(rows: slice, y: Array, offset: Array | None, coef: Array | None) -> Any:
+            residual = self._standardised(y[..., rows, :], rows, offset)
             if coef is not None:
-                residual = residual - self.fitted(coef, rows)
+                residual = self.less_fitted(residual, coef, rows)
             return norm(backend, residual), backend.inner(unit[..., rows, :], residual)
 
-        norms, levels = zip(*map(of_rows, self.spans() if self.primal else [ALL]), strict=True)
-        size = norm(backend, join(backend, list(norms), -2))
-        return self.less_level(size, pairwise(operator.add, levels)) if centre else size
+        arrays, count = (self.problem.y, offset, coef), math.prod(self.batch) * self.rows
+        if self.problem.y.shape[-1] > self.rows and count * self.order < backend.piece:
+            # Many targets of a small design are cut apart, and not their rows.
+            most = backend.piece // (CACHED * count)
+            size, level = backend.in_blocks(partial(of_rows, ALL), arrays, -1, most)
+        else:
+            blocks = self.spans() if self.primal else [ALL]
+            norms, levels = zip(*(of_rows(rows, *arrays) for rows in blocks), strict=True)
+            size, level = (
+                norm(backend, join(backend, list(norms), -2)),
+                pairwise(operator.add, levels),
+            )
+        return self.less_level(size, level) if centre else size
 
     def less_level(self, size: Array, level: Array) -> Array:
         """A norm, less the part `level` along the intercept's column that rounding left there."""

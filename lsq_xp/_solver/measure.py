@@ -14,6 +14,8 @@ def with_constant_target(backend: Backend, options: Options, problem: Problem) -
     if options.intercept:
         return problem
     ones = backend.full((1, 1, problem.y.shape[-2], 1), 1, problem.y.dtype)
+    if problem.y.shape[-1] == 1:  # so that each stays contiguous
+        return problem._replace(y=join(backend, [problem.y.mT, ones.mT], -2).mT)
     return problem._replace(y=join(backend, [problem.y, ones], -1))
 
 

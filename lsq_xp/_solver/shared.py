@@ -80,6 +80,9 @@ class SharedDesign(Design):
             fitted = fitted - self.backend.long_product(self._offset, coef)
         return fitted * self.roots
 
+    def less_fitted(self, b: Array, coef: Array, rows: slice) -> Array:
+        return b - self.fitted(coef)
+
     def _back(self, vectors: Array) -> Array:
         """`A.mH @ vectors`."""
         backend, vectors = self.backend, vectors * self.roots
