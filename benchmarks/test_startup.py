@@ -14,19 +14,27 @@ FIRST_CALL = """
 import time, numpy as np, lsq_xp as lsq
 X = np.random.default_rng(0).normal(size={shape})
 start = time.perf_counter()
-assert lsq.lstsq(X, X[..., 0]).ok.all()
+assert {call}.ok.all()
 print(time.perf_counter() - start)
 """
 
 
-@pytest.mark.parametrize("shape", [(10_000, 16, 3), (1_000_000, 4)], ids=str)
-def test_kernels(record, tmp_path, shape):
+KERNELS = {
+    "batch": ((10_000, 16, 3), "lsq.lstsq(X, X[..., 0])"),
+    "sweep": ((1_000_000, 4), "lsq.lstsq(X, X[..., 0])"),
+    "QR": ((10_000, 20), "lsq.summarize(X, X[..., 0]).solve()"),
+}
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_kernels(record, tmp_path, kernel):
+    shape, call = KERNELS[kernel]
     for name in "compiled", "cached":
-        command = [sys.executable, "-c", FIRST_CALL.format(shape=shape)]
+        command = [sys.executable, "-c", FIRST_CALL.format(shape=shape, call=call)]
         printed = subprocess.check_output(
             command, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
         )
-        record("first call, s", f"{shape} {name}", "seconds", float(printed))
+        record("first call, s", f"{kernel}, {name}", "seconds", float(printed))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -45,8 +45,8 @@ class Embedded:
         rows = key[1].start, key[1].stop
         if (block := self._kept.get(rows)) is None:
             block = self.embed(*tree_map(lambda source: source[key], self.sources))
-            if (rows[1] or math.inf) * block.shape[-1] <= self.room:
-                self._kept[rows] = block
+            if (size := math.prod(block.shape)) <= self.room:
+                self._kept[rows], self.room = block, self.room - size
         return block
 
 

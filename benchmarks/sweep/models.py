@@ -1,4 +1,4 @@
-"""Jobs for `ridge_cv`, `kernel_ridge`, the estimators and Dask."""
+"""Jobs for `ridge_cv`, `kernel_ridge`, predictions, the estimators and Dask."""
 
 from functools import partial
 
@@ -84,6 +84,22 @@ def on_centres(draw):
     return Job((*shape, count), arrays, ours, {"sklearn": peer}, None, products, 1, tolerance)
 
 
+def predict_kernel(draw):
+    X, y = regression(draw, (draw.between(500, 2_000), draw.between(3, 30)))
+    fit, peer = lsq.kernel_ridge(X, y, intercept=False), kernel_ridge.KernelRidge(kernel="rbf")
+    new = draw.normal(draw.rest(len(X), elements=(1e7, 2e7)), X.shape[1])
+    peers = {"sklearn": peer.fit(X, y).predict}
+    return Job((*new.shape, len(X)), (new,), fit.predict, peers, tolerance=1e5)
+
+
+def predict_polynomial(draw):
+    shape, degree = draw.series("batch"), draw.between(1, 5)
+    x = np.linspace(-1, 1, shape[1], dtype=draw.dtype)
+    fit = lsq.polynomial_fit(x, draw.normal(*shape), degree)
+    peers = {"numpy": lambda x: np.polynomial.polynomial.polyval(x, fit.coef.T)}
+    return Job((*shape, degree), (x,), fit.predict, peers)
+
+
 def estimator(name, kind, draw):
     shape = draw.design(kind)
     shape = (min(shape[0], 3_000), shape[1]) if name == "KernelRidge" else shape
@@ -139,6 +155,8 @@ JOBS = {
         for kernel in ("rbf", "laplacian", "polynomial", "linear")
     },
     "kernel_ridge, large, centers": on_centres,
+    "predict, kernel": predict_kernel,
+    "predict, polynomials": predict_polynomial,
 }
 # These are interfaces of their own, and run on NumPy arrays alone.
 NUMPY_JOBS = {

@@ -1,5 +1,6 @@
 """`curve_fit`: reading the call, and its result."""
 
+import math
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ from lsq_xp._nonlinear import optimum
 from lsq_xp._nonlinear.curve import Data, Model, automatic_slopes
 from lsq_xp._nonlinear.progress import run_in_parts
 from lsq_xp._nonlinear.step import Settings
-from lsq_xp._nonlinear.user_model import given_slopes, model_values, tried
+from lsq_xp._nonlinear.user_model import given_slopes, model_values, refuse_mixing, tried
 from lsq_xp._problem import Array, Options, tree_map
 from lsq_xp._results import STATIC, Stats
 from lsq_xp._solver.limits import epsilon
@@ -160,12 +161,27 @@ def curve_fit(
         (example,) * call.columns if several else example,
         *[np.empty((1, 1), example.dtype)] * start.shape[-1],
     )
+    if backend.compiles and call.rows and math.prod(arrays[0].shape[:-2]) > 1:
+        _try_on_made_up_series(call, model, several, start.shape[-1])
     functions = [f and backend.callback(f, *examples) for f in (model, jac)]
     static = options, call.splits(), call.samples, *functions, several, steps, tol and float(tol)
     run = partial(run_in_parts, backend) if _checks.flag("progress", progress) else backend.run
     fit = run(_fit, static, (*call.core, 1, 1, 1), *arrays, start, *limits)
     call.report(fit.status, x_name="x")
     return CurveFit(**fit._asdict(), _model=model, _several=several)
+
+
+def _try_on_made_up_series(
+    call: Series, model: Callable[..., Array], several: bool, count: int
+) -> None:
+    """A compiled fit cannot look at its own values, which may be traced."""
+    backend, dtype = call.backend, call.options.dtype
+    points = np.linspace([0.5, 1.0], [1.0, 2.0], call.rows).T
+    with backend.context():
+        x = tuple(backend.to_device(points + j / 7, dtype) for j in range(call.columns))
+        params = backend.to_device(np.linspace(np.full((2, 1), 0.7), 1.3, count), dtype)
+        values = partial(model_values, backend, call.options, model, several)
+        refuse_mixing(backend, values, x, params)
 
 
 def _vector(value: Any) -> Any:

@@ -57,28 +57,30 @@ def given_slopes(
     return xp.stack([_shaped(backend, options, "jac", column, shape) for column in found])
 
 
+def refuse_mixing(
+    backend: Backend, values: Callable[[Variables, Array], Array], x: Variables, params: Array
+) -> None:
+    """The second of a few series must have the same values alone."""
+    xp, together = backend.xp, values(x, params)[1:2, ...]
+    with contextlib.suppress(IndexError):
+        alone = values(tuple(own[1:2, ...] for own in x), params[:, 1:2, ...])
+        differs = xp.any(xp.abs(alone - together) > 1e-3 * xp.max(xp.abs(together)))
+        if not (backend.concrete(differs) and differs):
+            return
+    raise ValueError(
+        "x has batch axes, and model mixes its series, as x[0] does. Index samples as "
+        "x[..., :1], and pass several variables as a tuple of arrays."
+    )
+
+
 def tried(backend: Backend, options: Options, model: Model, data: Data) -> tuple[Model, bool]:
     """Try a model on a few problems: for its precision, and for what it closes over."""
-
-    def among(first: int, stop: int) -> Curve:
-        own = tree_map(
-            lambda a: a if a.shape[0] == 1 else a[first : min(stop, a.shape[0]), ...], data
-        )
-        return Curve(backend, options, model, own)
-
-    xp, few = backend.xp, among(0, TRIED)
+    own = tree_map(lambda a: a[: min(TRIED, a.shape[0]), ...], data)
+    few = Curve(backend, options, model, own)
     values = few.values(few.start)
     if data.X.shape[0] > 1:
-        alone, together = among(1, 2), values[1:2, ...]
-        with contextlib.suppress(IndexError):
-            found = model.values(tuple(x[None, ...] for x in alone.x), alone.start)
-            if not xp.any(xp.abs(found - together) > 1e-3 * xp.max(xp.abs(together))):
-                together = None
-        if together is not None:
-            raise ValueError(
-                "x has batch axes, and model mixes its series, as x[0] does. Index samples as "
-                "x[..., :1], and pass several variables as a tuple of arrays."
-            )
+        start = backend.xp.broadcast_to(few.start, (few.start.shape[0], own.X.shape[0], 1))
+        refuse_mixing(backend, model.values, few.x, start)
     if options.bits == 64:
         model = model._replace(eps=differences.model_eps(few))
     return model, backend.differentiates((values,))

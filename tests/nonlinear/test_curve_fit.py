@@ -261,14 +261,20 @@ def test_nist(shared, library, units):
     assert all(run[3] >= (2 if run[0] == "Lanczos1" else 5) for run in good)
 
 
-def test_a_model_that_indexes_x():
+def test_a_model_that_indexes_x(lib):
     def model(x, a, b):
-        return a * x + b * np.exp(x[0] - x)
+        return a * x + b * space(x).exp(x[0, ...] - x)
 
-    assert_allclose(lsq.curve_fit(model, X, model(X, 3, 2), [1, 1]).params, [3, 2])
-    for wrong in model, lambda x, a, b: a * x[0] + b * x[1]:
+    assert_allclose(lib.fit(lsq.curve_fit, model, X, model(X, 3, 2), [1, 1]).params, [3, 2])
+    for wrong in model, lambda x, a, b: a * x[0, ...] + b * x[1, ...]:
         with pytest.raises(ValueError, match="mixes its series"):
-            lsq.curve_fit(wrong, np.stack([X, X / 2]), X, [1, 1])
+            lib.fit(lsq.curve_fit, wrong, np.stack([X, X / 2]), X, [1, 1])
+
+
+def test_a_model_that_mixes_series_is_refused_under_jit():
+    fit = needs("jax").jit(lambda x: lsq.curve_fit(lambda x, a: a * x[0] * x[1], x, X, [1.0]))
+    with pytest.raises(ValueError, match="mixes its series"):
+        fit(np.stack([X, X / 2]))
 
 
 def test_float32_peaks_far_from_zero(lib):
