@@ -1,5 +1,6 @@
 """Polynomials, fitted in Chebyshev's basis over the range of x and reported in powers of x."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -15,6 +16,7 @@ from lsq_xp._curves.result import CoefficientFit, adopted, fields
 from lsq_xp._curves.series import Samples, Series
 from lsq_xp._layout import Layout, with_axes
 from lsq_xp._lazy import takes_dask
+from lsq_xp._prediction import product
 from lsq_xp._problem import Array, Options, Problem, Solution, tree_map
 from lsq_xp._results import Stats
 from lsq_xp._solver.arrays import join, real
@@ -23,6 +25,8 @@ from lsq_xp._status import INVALID_DATA, RANK_DEFICIENT
 
 # The pieces of a prediction are this many times smaller than usual, to stay in the cache.
 CACHED = 8
+# More curves than this, in one frame and at the same points, are one product with their basis.
+MANY = 64
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -203,6 +207,8 @@ def _rotated_powers(backend: Backend, frame: Array, degree: int) -> tuple[Array,
 def _predict(
     backend: Backend, options: Options, x: Array, low: Array | None, coef: Array, frame: Array
 ) -> Array:
+    xp = backend.xp
+
     def clenshaw(piece: tuple[Array, ...]) -> Array:
         coef, x, low, frame = piece
         t = in_frame(frame, x, low)
@@ -214,6 +220,11 @@ def _predict(
     arrays = backend.cast(coef[..., None], options.dtype), x, low, real(backend, frame)[..., None]
     if 0 in (*x.shape, *coef.shape):
         return clenshaw(arrays)[..., 0]
+    frames = real(backend, xp.reshape(frame, (-1, 3)))
+    shared = backend.looks and math.prod(x.shape[:-2]) == 1 and frames.shape[0] > MANY
+    if shared and backend.certainly(frames == frames[:1, :]):
+        basis = _chebyshev(backend, in_frame(frames[:1, :].mT, x, low), coef.shape[-1] - 1)
+        return product(backend, options.dtype, basis, arrays[0])[..., 0]
     arrays = tree_map(partial(with_axes, axes=max(x.ndim, coef.ndim + 1)), arrays)
     layout = Layout(backend.xp, arrays, separate=True)
     size = backend.piece // (CACHED * x.shape[-2])

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import lsq_xp as lsq
 from lsq_xp._backends.arrays import Arrays
+from lsq_xp._backends.numpy_ import NumpyBackend
 from lsq_xp._solver import ladder
 from tests import oracle
 from tests.conftest import needs
@@ -84,7 +85,10 @@ def test_lstsq_follows_the_plan_and_stays_on_the_first_rung(
         "intercept": intercept,
     }
     plan = lsq.plan(X, y, **options)
-    with mock.patch.object(ladder, "first_rung", wraps=ladder.first_rung) as rung:
+    with (
+        mock.patch.object(ladder, "first_rung", wraps=ladder.first_rung) as rung,
+        mock.patch.object(NumpyBackend, "shortcut", return_value=None),
+    ):
         fit = lsq.lstsq(X, y, **options)
     assert fit.method == plan.method
     assert [call.args[1].method for call in rung.call_args_list] == [plan.method]

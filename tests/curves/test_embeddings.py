@@ -286,3 +286,15 @@ def test_dates_held_as_objects():
         assert_allclose(lsq.polynomial_fit(x, steps, 1).coef[1], 1e9 / 300)
     y = np.ma.array([0, pd.NA, 99, 3, pd.NaT, 5], mask=steps == 2, dtype=object)
     assert_allclose(lsq.polynomial_fit(steps, y, 1, nan_policy="omit").coef, [0, 1], atol=1e-14)
+
+
+def test_many_polynomials_at_the_same_points(lib):
+    x, rng = np.linspace(1990, 2020, 12), np.random.default_rng(0)
+    y = rng.normal(size=(2, 50, 12))
+    y[0, 3] = np.nan
+    for own in y, np.where(np.arange(50)[:, None] + np.arange(12) > 50, np.nan, y):
+        fit = lib.fit(lsq.polynomial_fit, x, own, 2, nan_policy="omit")
+        right = np.polyval(np.polyfit(x - 2000, own[1, 7], 2), x - 1995)
+        found = fit.predict(x + 5)
+        assert_allclose(found[1, 7], right)
+        assert np.isnan(found).any(axis=-1).sum() == 1

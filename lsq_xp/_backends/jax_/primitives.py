@@ -21,6 +21,8 @@ BLOCKED_PRODUCT = 20
 LONGEST_PRODUCT = 2**17
 # The largest order that is factored entry by entry. Compilation grows as its cube.
 LARGEST_CHOLESKY = 8
+# On a CPU, this many sums side by side are faster as a product with ones.
+MANY_SUMS = 2**10
 
 
 class JaxPrimitives(Backend):
@@ -99,6 +101,11 @@ class JaxPrimitives(Backend):
         if each == a.shape[axis] or a.shape[axis] < 2 * RUN:
             return super().total(a, axis)
         return super().total(self.in_runs(a, axis, each)[0], axis).sum(-3)
+
+    def short_total(self, a: Array, axis: int) -> Array:
+        if axis == -1 or a.shape[-1] < MANY_SUMS or self.traits().kind != "cpu":
+            return super().short_total(a, axis)
+        return self.multiply(jnp.ones((1, a.shape[-2]), a.dtype), a)
 
     def squares(self, a: Array, axis: int = -2) -> Array:
         return self.total(self.square(a), axis)
