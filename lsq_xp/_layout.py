@@ -43,9 +43,13 @@ class Layout:
         if tuple(shape) != tuple(array.shape):
             array = self.xp.broadcast_to(array, tuple(shape))
         columns = math.prod(shape[axis] for axis in self.merged) * shape[-1]
-        return self.xp.reshape(
-            self.xp.permute_dims(array, self.order), (*lengths, shape[-2], columns)
-        )
+        # XLA folds a transposition into the next product only if it has no axis of length one.
+        long = [axis for axis, length in enumerate(shape) if length != 1]
+        order = tuple(long.index(axis) for axis in self.order if axis in long)
+        if order != tuple(sorted(order)):
+            array = self.xp.reshape(array, tuple(shape[axis] for axis in long))
+            array = self.xp.permute_dims(array, order)
+        return self.xp.reshape(array, (*lengths, shape[-2], columns))
 
     def unfold(self, array: Array, *, per_target: bool = True) -> Array:
         """Restore the batch axes. A result that is not `per_target` has length 1 on merged ones."""
