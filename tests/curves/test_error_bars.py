@@ -89,3 +89,16 @@ def test_a_covariance_out_of_range_gives_nan(size):
 def test_a_numpy_fit_at_points_of_another_library(lib):
     fit = lsq.polynomial_fit(YEARS, np.sin(YEARS), 2, stats=True)
     assert_allclose(lib.host(fit.predict_stderr(lib.array(LATER))), fit.predict_stderr(LATER))
+
+
+@pytest.mark.filterwarnings("ignore::lsq_xp.FitWarning")
+def test_statistics_leave_the_gradient_of_a_prediction_alone():
+    torch, data = needs("torch"), np.random.default_rng(0).normal(size=(3, 80))
+    data[1, 2:], data[2] = np.nan, 0
+    gradients = []
+    for stats in False, True:
+        y = torch.tensor(data, requires_grad=True)
+        fit = lsq.polynomial_fit(YEARS - 1985, y, 2, nan_policy="omit", stats=stats)
+        fit.predict(3.0).sum().backward()
+        gradients.append(y.grad)
+    assert_allclose(*gradients, atol=1e-12, equal_nan=False)
