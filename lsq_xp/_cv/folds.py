@@ -57,7 +57,8 @@ def read_folds(cv: Any, rows: int) -> Folds:
             f"cv must be None, a number of folds, or {rows} fold labels, one for each row, "
             f"got {found}" + ". lsq_xp.sklearn.RidgeCV takes a splitter." * hasattr(cv, "split")
         )
-    if missing := sum(map(is_missing, (cv if np.ma.is_masked(cv) else labels).tolist())):
+    gaps = np.vectorize(is_missing, [bool])(labels) if labels.dtype == object else labels != labels
+    if missing := np.count_nonzero(gaps | cv.mask if np.ma.is_masked(cv) else gaps):
         raise ValueError(f"cv must have a fold label for each row, and {missing:,} are missing")
     _, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     if len(sizes) < 2:

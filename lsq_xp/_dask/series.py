@@ -35,10 +35,14 @@ def _sampled(name: str, value: Any, axis: int) -> Operand:
     return Operand(array, "n")
 
 
-def _variables(x: Any, axis: int) -> dict[str, Operand]:
+def _named(x: Any) -> dict[str, Any]:
     if isinstance(x, tuple) and x and np.ndim(x[0]):
-        return {f"x[{i}]": _sampled(f"x[{i}]", own, axis) for i, own in enumerate(x)}
-    return {"x": _sampled("x", x, axis)}
+        return {f"x[{i}]": own for i, own in enumerate(x)}
+    return {"x": x}
+
+
+def _operands(arrays: dict[str, Any], axis: int) -> dict[str, Operand]:
+    return {name: _sampled(name, own, axis) for name, own in arrays.items()}
 
 
 def _regrouped(arrays: dict[str, Any]) -> dict[str, Any]:
@@ -61,11 +65,9 @@ def series(
     axis: int = -1,
     **options: Any,
 ) -> SeriesFit:
-    data = {"y": y} | ({} if weights is None else {"weights": weights})
-    several = isinstance(x, tuple) and x and np.ndim(x[0])
-    named = {f"x[{i}]": own for i, own in enumerate(x)} if several else {"x": x}
-    axis = read_axis(axis, {name: np.shape(own) for name, own in (named | data).items()})
-    operands = _variables(x, axis) | {name: _sampled(name, own, axis) for name, own in data.items()}
+    data = _named(x) | {"y": y} | ({} if weights is None else {"weights": weights})
+    axis = read_axis(axis, {name: np.shape(own) for name, own in data.items()})
+    operands = _operands(data, axis)
     if options.get("bounds") is not None and any(np.ndim(own) > 1 for own in options["bounds"]):
         options["lower"], options["upper"] = (
             own if np.ndim(own) else [own] for own in options.pop("bounds")
@@ -95,7 +97,7 @@ def predict_series(function: Any, self: SeriesFit, x: Any) -> da.Array:
     scalar = not isinstance(x, tuple) and not np.ndim(x)
     unused: dict[str, Any] = {"stats": None} if function.__name__ == "predict" else {}
     bare = dataclasses.replace(self, _axis=-1, **unused)
-    operands = _variables(np.reshape(x, 1) if scalar else x, self._axis)
+    operands = _operands(_named(np.reshape(x, 1) if scalar else x), self._axis)
     for index, leaf in enumerate(leaves(bare)):
         core = "".join(chr(0x100 + 2 * index + i) for i in range(leaf.ndim - self.status.ndim))
         operands[f"leaf {index}"] = Operand(lazy("fit", leaf), core)

@@ -229,9 +229,10 @@ class Design:
     def gram_spans(self) -> list[slice]:
         """Long blocks, as a symmetric product is slow on short ones."""
         plain = self.weights is None and not self.options.intercept
-        corner = self._raw(slice(min(2, self.length)))
-        if plain and corner.dtype == self.dtype and self.backend.packed(corner) is corner:
-            return self.spans(self.backend.longest_product // 2)
+        if plain and self.problem.X.dtype == self.dtype:
+            corner = self._raw(slice(min(2, self.length)))
+            if self.backend.packed(corner) is corner:
+                return self.spans(self.backend.longest_product // 2)
         return self.spans(min(self.order, self.length // 24))
 
     def moments(self, coef: Array | None = None, *, gram: bool = False) -> Moments:
@@ -279,14 +280,15 @@ class Design:
                 products.append(backend.long_product(a, parts[-1]))
         return join(backend, parts, -2), pairwise(operator.add, products) if predict else None
 
-    def fitted(self, coef: Array, rows: slice = ALL) -> Array:
-        """Some rows of `A @ coef` in the primal form, or all of them in the dual."""
+    def fitted(self, coef: Array) -> Array:
+        """`A @ coef`."""
         if self.primal:
-            return self.backend.matmul(self.block(rows), coef)
+            return self.backend.matmul(self.block(), coef)
         parts = (self.backend.matmul(self.block(s), coef[..., s, :]) for s in self.spans())
         return pairwise(operator.add, parts)
 
     def less_fitted(self, b: Array, coef: Array, rows: slice) -> Array:
+        """`b - A @ coef`, for some rows in the primal form, or all of them in the dual."""
         if self.primal:
             return self.backend.less_product(b, self.block(rows), coef)
         return b - self.fitted(coef)

@@ -74,7 +74,7 @@ class SharedDesign(Design):
     def shifts(self) -> tuple[Array, Array] | tuple[None, None]:
         return self.means if self.options.intercept else (None, None)
 
-    def fitted(self, coef: Array, rows: slice = ALL) -> Array:
+    def fitted(self, coef: Array) -> Array:
         fitted = self._product(self.common.base, coef)
         if self.options.intercept:
             fitted = fitted - self.backend.long_product(self._offset, coef)
